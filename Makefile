@@ -1,0 +1,29 @@
+# Every target builds .venv first, with all extras and the benchmarks' peers.
+UV := $(or $(shell command -v uv),$(CURDIR)/.bootstrap/bin/uv)
+BIN := .venv/bin
+
+.PHONY: setup demo test lint
+
+setup: .venv/.ready
+
+demo: setup
+	$(BIN)/spikeflag demo
+
+test: setup
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.ready: pyproject.toml constraints.txt | $(UV)
+	$(UV) venv --allow-existing .venv
+	$(UV) pip install --python .venv -c constraints.txt -e ".[lava,hera,radio,exchange,cluster]" --group dev
+	touch $@
+
+# From another folder, because .python-version breaks python3 for pyenv users who lack 3.10.
+$(CURDIR)/.bootstrap/bin/uv:
+	cd / && python3 -m venv "$(CURDIR)/.bootstrap"
+	.bootstrap/bin/pip install --quiet uv

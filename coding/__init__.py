@@ -1,0 +1,1 @@
+"""From amplitudes to input spikes: conditioning and encoding."""

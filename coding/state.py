@@ -1,0 +1,148 @@
+"""What conditioning remembers about a stream, and the constants that steer it.
+
+All state is one float32 array of (quantity, channel), with `HALO` spare channels on each side. Only differences and
+ratios of the data are used, so scaling by a power of two changes no bit. NaN marks a sample that is masked or invalid:
+it scores zero and teaches nothing.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from coding.lanes import LANES, kernel, load, maximum, minimum, whole_vectors
+
+WARM_UP = 16  # rows held back at the start of a stream
+LOOK_AHEAD = 4  # rows seen before a row is scored
+HALO = 80
+RING = 2 * LOOK_AHEAD + 1
+
+State = NDArray[np.float32]
+
+# The rows of the state. They are NumPy integers because Numba would compile a helper anew for each plain one.
+_rows = iter(np.arange(128))
+LEVEL = next(_rows)  # the channel's expected next sample
+SLOPE = next(_rows)  # its change per row
+NOISE = next(_rows)  # the deviation of samples about the level
+TRUST = next(_rows)  # how many samples the level rests on; 0 if the channel has had none
+LAST, STEP = next(_rows), next(_rows)  # the last sample, and the least change seen: the step of quantised data
+STRAY = next(_rows)  # grows while samples stay far from the level, which gives way at 1
+QUICK, LAG = next(_rows), next(_rows)  # short means of the channel's residual, and of the residual it shares
+SWAY, SURGE = next(_rows), next(_rows)  # how much those two move, as a multiple of what white noise would do
+OFFSET = next(_rows)  # the background less the level: nonzero where the neighbours speak for the channel
+PER_NOISE, PER_SPREAD = next(_rows), next(_rows)  # reciprocal deviations about the level, and about the background
+PER_SWAY, PER_SURGE, OWN_GAIN, SHARED_GAIN = (next(_rows) for _ in range(4))
+RAISED, RAISED_SPREAD, RAISED_NOISE = (next(_rows) for _ in range(3))  # for a band that stands above the spectrum
+RECENT, LASTING, ONSET, AREA, RESTLESS, STRENGTH = (next(_rows) for _ in range(6))  # sums over past rows
+A, B, C, D, E, F, G, H = (next(_rows) for _ in range(8))  # scratch
+Z = next(_rows)  # three rings, each of the last `RING` rows: scores against the background,
+EVIDENCE = Z + RING  # the evidence of interference in each sample,
+BOX = EVIDENCE + RING  # and its sum over eight channels
+N_QUANTITIES = BOX + RING
+
+
+class Tuning(BaseModel):
+    """Conditioning's constants, in deviations of the noise or as rates per row. A model file stores its own."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    # Evidence is `linear * z + square * (z**2 - 1)`, with z capped.
+    z_cap: float = 3.5
+    linear: float = 0.7
+    square: float = 0.35
+    crowd_cap: float = 3.0  # the most that one sample adds to a sum over channels
+    lasting_rate: float = 0.05
+    lasting_cap: float = 4.0
+    onset_cost: float = 0.6
+    onset_step: float = 4.0
+    onset_cap: float = 10.0
+    # The tracker's gains, and how they grow when residuals are not white.
+    own_gain: float = 0.03
+    own_gain_growth: float = 0.3
+    shared_gain: float = 0.08
+    shared_gain_growth: float = 0.4
+    shared_gain_cap: float = 0.6
+    own_slope: float = 0.3
+    shared_slope: float = 0.4
+    slope_decay: float = 0.02
+    sway_allowance: float = 0.9
+    surge_allowance: float = 0.9
+    sway_rate: float = 0.03
+    # What the tracker declines to learn from.
+    outlier: float = 5.0
+    outlier_fade: float = 0.6
+    busy: float = 7.0
+    busy_fade: float = 0.3
+    busy_own_weight: float = 0.1
+    busy_shared_weight: float = 0.5
+    jump: float = 0.9
+    jump_fade: float = 3.0
+    jump_weight: float = 0.1
+    lag_rate: float = 0.3
+    # When it gives way to a level that has moved.
+    stray: float = 3.0
+    stray_decay: float = 0.3
+    fall_urgency: float = 0.25
+    rise_urgency: float = 0.005
+    crowd_urgency: float = 0.25
+    adopted_trust: float = 4.0
+    first_trust: float = 6.0
+    trust_decay: float = 0.05
+    # The noise.
+    noise_rate: float = 0.02
+    noise_cap: float = 3.5
+    noise_scale: float = 1.26
+    noise_rise_weight: float = 0.1
+    noise_fall_weight: float = 0.7
+    own_noise_share: float = 0.8
+    own_noise_cap: float = 1.6
+    step_noise: float = 0.5
+    # When neighbours speak for a channel, or the wider spectrum for a band.
+    rough_allowance: float = 0.12
+    rough_allowance_early: float = 2.0
+    odd: float = 7.0
+    odd_spread: float = 2.0
+    raised_roughness: float = 8.0
+    raised_noise: float = 1.5
+    raised_spread: float = 2.5
+
+    def record(self) -> NDArray[Any]:
+        """The constants as a one-element record array, which kernels read by name."""
+        values = self.model_dump()
+        return np.array([tuple(values.values())], [(name, np.float32) for name in values])
+
+
+def aligned_zeros(rows: int, columns: int, dtype: Any = np.float32) -> NDArray[Any]:
+    """Four-byte zeros that start on a cache line."""
+    spare = np.zeros(rows * columns + LANES, dtype)
+    return spare[-spare.ctypes.data // 4 % LANES :][: rows * columns].reshape(rows, columns)
+
+
+def new_state(channels: int) -> State:
+    width = whole_vectors(channels) + 2 * HALO
+    width += LANES * (width // LANES % 2 == 0)  # an odd number of cache lines keeps the rows in different sets
+    return aligned_zeros(int(N_QUANTITIES), width)
+
+
+@kernel
+def median3(a: Any, b: Any, c: Any) -> Any:
+    return maximum(minimum(a, b), minimum(maximum(a, b), c))
+
+
+@kernel
+def sum4(s: State, row: int, f: int, stride: int) -> Any:
+    """The sum of four channels, from `f` upwards."""
+    first = load(s, (row, f)) + load(s, (row, f + stride))
+    return first + (load(s, (row, f + 2 * stride)) + load(s, (row, f + 3 * stride)))
+
+
+@kernel
+def mirror(s: State, row: int, n: int, reach: int) -> None:
+    """Fill `reach` channels of each halo by reflection about the band's edges."""
+    line = s[row]
+    low, high = np.uint64(HALO), np.uint64(HALO + n - 1)
+    for i in range(reach):
+        k, inward = np.uint64(i + 1), np.uint64(min(i, n - 1))
+        line[low - k] = line[low + inward]
+        line[high + k] = line[high - inward]
