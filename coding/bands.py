@@ -4,13 +4,15 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import field_validator
 
 from coding import tracker
-from coding.lanes import LANES, join, kernel, load, store, where, whole_vectors
+from coding.lanes import LANES, aligned_zeros, join, kernel, load, store, where, whole_vectors
 from coding.scores import SCORES, score
 from coding.spectrum import refresh
-from coding.state import LOOK_AHEAD, WARM_UP, Tuning, aligned_zeros, new_state
+from coding.state import LOOK_AHEAD, WARM_UP, Tuning, new_state
+from spikeflag_base.names import choose
+from spikeflag_base.settings import Settings
 
 WIRES = 64  # so that one channel's spikes are one machine word
 _REFRESH = 8  # rows between two comparisons of each channel with its neighbours
@@ -35,16 +37,17 @@ _EDGES = {
 }
 
 
-class Bands(BaseModel):
+class Bands(Settings):
     """The coding's settings.
 
     `edges` lists each score's band edges in rising order. Every edge is a wire, which spikes for values from that
     edge outwards to the next one; between the innermost edges, where noise lies, nothing spikes.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
     kind: Literal["bands"] = "bands"
+    exposure: Literal[1] = 1  # time steps for each integration
+    look_ahead: Literal[4] = 4
+    decoder: Literal["spike"] = "spike"  # a sample is flagged when its output neuron fires
     tuning: Tuning = Tuning()
     edges: dict[str, list[float]] = _EDGES
 
@@ -52,13 +55,20 @@ class Bands(BaseModel):
     @classmethod
     def _check(cls, edges: dict[str, list[float]]) -> dict[str, list[float]]:
         for name, values in edges.items():
-            if name not in SCORES:
-                raise ValueError(f"there is no score {name!r}; choose from {', '.join(SCORES)}")
+            choose(name, SCORES, "score")
             if values != sorted(set(values)) or 0 in values:
                 raise ValueError(f"the edges of {name!r} must rise, and none may be 0")
         if (count := sum(map(len, edges.values()))) > WIRES:
             raise ValueError(f"{count} edges need more than the {WIRES} wires; remove some")
         return edges
+
+    def check_ends(self, takes: tuple[int, ...], gives: tuple[int, ...]) -> None:
+        """Refuse a network that does not turn each channel's wires into that channel's flag."""
+        if takes[:-1] != (WIRES, 1) or gives != (1, 1, takes[-1]):
+            raise ValueError(
+                f"the bands coding needs a network from ({WIRES}, 1, channels) to (1, 1, channels), not from {takes} "
+                f"to {gives}; use conv layers with odd kernels, and end with one feature"
+            )
 
     def switches(self) -> tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.int32]]:
         """The edges as the kernel reads them: a score above an edge flips some wires.
@@ -109,7 +119,7 @@ def _feed(
                     usable += source[f] == source[f]
                 if seen == 0 and usable == 0:  # the warm-up waits for the first row with any data
                     for f in range(0, n, LANES):
-                        store(words, (done, f), 0)
+                        store(words, done * n + f, 0)
                     done += 1
                     continue
                 seen += 1
@@ -134,7 +144,7 @@ def _feed(
                     if taken >= 0:
                         for f in range(0, n, LANES):
                             low = _flip(out, f, pairs, edges, ends[0] * 0, ends[0] * 1)
-                            store(words, (done, f), join(low, _flip(out, f, pairs, edges, ends[0] * 1, ends[1] * 1)))
+                            store(words, done * n + f, join(low, _flip(out, f, pairs, edges, ends[0] * 1, ends[1] * 1)))
                         done += 1
                 taken += 1
         progress[0], progress[1] = (0, 0) if final else (seen, taken)
@@ -155,8 +165,8 @@ class Encoder:
     def _run(self, rows: NDArray[np.float32], final: bool, kept: NDArray[np.float32]) -> NDArray[np.uint64]:
         streams, times, _ = rows.shape
         held_back = min(self._state[2][0], WARM_UP)
-        words = np.empty((streams * times + held_back, self._width), np.uint64)
-        return words[: _feed(rows, final, *self._state, words, kept), : self._channels]
+        words = np.empty((streams * times + held_back) * self._channels + LANES, np.uint64)  # a last vector overhangs
+        return words[: _feed(rows, final, *self._state, words, kept) * self._channels].reshape(-1, self._channels)
 
     def push(self, rows: NDArray[np.float32], final: bool = False) -> NDArray[np.uint64]:
         """Take (time, frequency) rows; return the spikes that are ready. `final` ends the stream and starts a new one."""

@@ -8,39 +8,53 @@ processor gives the same bits. `load` and `store` check no bounds: arrays are pa
 import functools
 import inspect
 import operator
+import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.datamodel import default_manager, models
 from numba.extending import intrinsic, lower_builtin, register_model, type_callable
+from numpy.typing import NDArray
 
 LANES = 16
+_PACKAGES = ("coding.", "sim.", "train.")
 
 
 @functools.cache
-def _source_digest(folder: Path) -> int:
-    return zlib.crc32(b"".join(path.read_bytes() for path in [Path(__file__), *sorted(folder.glob("*.py"))]))
+def _source_digest(name: str) -> int:
+    """Of a module's source, and of those of ours from which it imports functions or modules."""
+    module = sys.modules[name]
+    used = {getattr(x, "__name__" if inspect.ismodule(x) else "__module__", None) for x in vars(module).values()}
+    others = [_source_digest(other) for other in sorted(map(str, used - {name})) if other.startswith(_PACKAGES)]
+    return zlib.crc32(Path(inspect.getfile(module)).read_bytes() + str(others).encode())
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that allocates nothing: cached, free of the GIL, and with no reference counting.
 
     Numba's cache watches only the file that a kernel is in, and would run stale code after a change to a kernel that
-    it calls. So the cache entry is named after the source of the whole package.
+    it calls. So the cache entry is named after all the source that it draws on.
     """
-    function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)).parent):08x}"
+    function.__qualname__ += f"_{_source_digest(function.__module__):08x}"
     return numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)  # type: ignore[call-overload]
 
 
 def whole_vectors(count: int) -> int:
     """Round a count up to a multiple of `LANES`."""
     return -(-count // LANES) * LANES
+
+
+def aligned_zeros(rows: int, columns: int, dtype: Any = np.float32) -> NDArray[Any]:
+    """Zeros that start on a cache line."""
+    spare = np.zeros(rows * columns * np.dtype(dtype).itemsize + 64, np.uint8)
+    return spare[-spare.ctypes.data % 64 :][: len(spare) - 64].view(dtype).reshape(rows, columns)
 
 
 class Lanes(types.Type):
@@ -202,6 +216,18 @@ def magnitude(_typing: Any, x: Any) -> Any:
 def widen(_typing: Any, x: Any) -> Any:
     """Narrower signed integers as int32."""
     return Lanes(types.int32)(x), lambda _context, builder, _signature, values: builder.sext(values[0], _vector(types.int32))
+
+
+@intrinsic
+def to_integers(_typing: Any, x: Any) -> Any:
+    """float32 as int32, rounded towards zero."""
+    return Lanes(types.int32)(x), lambda _context, builder, _, values: builder.fptosi(values[0], _vector(types.int32))
+
+
+@intrinsic
+def to_floats(_typing: Any, x: Any) -> Any:
+    """int32 as float32."""
+    return Lanes(types.float32)(x), lambda _context, builder, _, values: builder.sitofp(values[0], _vector(types.float32))
 
 
 @intrinsic

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
 
-from coding.lanes import LANES, kernel, load, maximum, minimum, whole_vectors
+from coding.lanes import LANES, aligned_zeros, kernel, load, maximum, minimum, whole_vectors
+from spikeflag_base.settings import Settings
 
 WARM_UP = 16  # rows held back at the start of a stream
 LOOK_AHEAD = 4  # rows seen before a row is scored
@@ -42,10 +42,8 @@ BOX = EVIDENCE + RING  # and its sum over eight channels
 N_QUANTITIES = BOX + RING
 
 
-class Tuning(BaseModel):
+class Tuning(Settings):
     """Conditioning's constants, in deviations of the noise or as rates per row. A model file stores its own."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     # Evidence is `linear * z + square * (z**2 - 1)`, with z capped.
     z_cap: float = 3.5
@@ -111,12 +109,6 @@ class Tuning(BaseModel):
         """The constants as a one-element record array, which kernels read by name."""
         values = self.model_dump()
         return np.array([tuple(values.values())], [(name, np.float32) for name in values])
-
-
-def aligned_zeros(rows: int, columns: int, dtype: Any = np.float32) -> NDArray[Any]:
-    """Four-byte zeros that start on a cache line."""
-    spare = np.zeros(rows * columns + LANES, dtype)
-    return spare[-spare.ctypes.data // 4 % LANES :][: rows * columns].reshape(rows, columns)
 
 
 def new_state(channels: int) -> State:

@@ -1,0 +1,1 @@
+"""Telescope files, simulated skies and scores."""

@@ -48,8 +48,9 @@ def _baseline(rng: np.random.Generator, times: int, channels: int) -> tuple[NDAr
     vis = foregrounds.diffuse_foreground(lsts, freqs, baseline, **sky)
     vis += foregrounds.pntsrc_foreground(lsts, freqs, baseline, nsrcs=10, Smin=0.01, Smax=5.0)
 
-    stations = DATA_PATH / f"HERA_{rng.choice(['H1C', 'H2C'])}_RFI_STATIONS.npy"
-    added = rfi.rfi_stations(lsts, freqs, stations=stations)
+    stations = np.load(DATA_PATH / f"HERA_{rng.choice(['H1C', 'H2C'])}_RFI_STATIONS.npy")
+    in_band = stations[stations[:, 0] <= freqs[-1]]  # hera_sim fails on a station just above its last channel
+    added = rfi.rfi_stations(lsts, freqs, stations=[rfi.RfiStation(*station) for station in in_band])
     added += rfi.rfi_dtv(
         lsts, freqs, dtv_band=(0.174, 0.214), dtv_channel_width=0.08, dtv_chance=0.025, dtv_strength=RFI_JY, dtv_std=200.0
     )

@@ -159,3 +159,8 @@ def scene(rng: np.random.Generator, times: int, channels: int) -> Scene:
 def held_out_scene(rng: np.random.Generator, times: int, channels: int) -> Scene:
     """The same backgrounds, with kinds of interference that `scene` never draws."""
     return _observe(rng, interference.draw(rng, interference.HELD_OUT_KINDS, times, channels))
+
+
+def clean_scene(rng: np.random.Generator, times: int, channels: int) -> Scene:
+    """The same backgrounds, with no interference."""
+    return _observe(rng, np.zeros((times, channels), np.float32))

@@ -1,0 +1,1 @@
+"""Training: recipes, SLAYER networks, their quantiser, labelled data and the loop."""

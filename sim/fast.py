@@ -1,0 +1,135 @@
+"""The fast simulator: event-driven, on bit-packed spikes, sixteen neurons at a time."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coding.lanes import LANES, aligned_zeros
+from sim import kernels
+from sim.bounds import bounds
+from sim.layout import Layout, Words
+from sim.network import SCALE, UNITY, Dense, Layer, Network
+from sim.wiring import wire
+
+_NEVER = 2**64 - 1
+_NO_DRIVE, _NO_SPIKES = np.zeros((0, 0), np.int32), np.zeros((0, 0), np.uint64)
+_BLOCK_BITS = 1 << 21  # of the widest layer, so that a block's spikes stay in cache from one layer to the next
+
+
+class StateOverflowWarning(UserWarning):
+    """A current wrapped or a voltage saturated. Loihi does the same; SLAYER does not."""
+
+
+class _Stage:
+    """One layer's tables and state."""
+
+    def __init__(self, layer: Layer, source: Layout, target: Layout, window: int | None) -> None:
+        wiring = wire(layer, source, target)
+        channels, height, width = target.image
+        neurons = aligned_zeros(4, max(target.pitch, LANES), np.int32)
+        rows = UNITY - layer.current_decay, UNITY - layer.voltage_decay, SCALE * layer.bias, SCALE * layer.threshold
+        for row, values in zip(neurons, rows, strict=True):
+            row.reshape(-1, target.pitch)[:, :channels] = values
+        plan = {
+            "pitch": wiring.pitch,
+            "per_pitch": -(-(2**40) // wiring.pitch) if len(wiring.places) > 1 else 0,
+            "origin": wiring.origin,
+            "stride": wiring.stride,
+            "slot": wiring.slot,
+            "wrap": wiring.slot * wiring.slots - 1 if wiring.slots > 1 else _NEVER,
+            "height": height,
+            "vectors": target.row // LANES,
+            "tail": 0xFFFF >> (target.row - width * target.pitch),
+            "keeps_current": neurons[kernels.KEEP_CURRENT].any(),
+            "keeps_voltage": neurons[kernels.KEEP_VOLTAGE].any(),
+            "safe": bounds(layer).safe,
+            "feedback": isinstance(layer, Dense) and layer.feedback is not None,
+            "window": window or _NEVER,
+        }
+        self.plan = np.array([tuple(plan.get(name, 0) for name in kernels.PLAN.names or ())], kernels.PLAN)
+        pieces = aligned_zeros(len(wiring.pieces), LANES, np.int16)
+        pieces[:] = wiring.pieces
+        most = 64 * max(source.words, target.words) + 1
+        self._words = target.words
+        self._arrays = (
+            self.plan,
+            neurons,
+            aligned_zeros(1, wiring.slot * wiring.slots, np.int32)[0],
+            aligned_zeros(1, height * target.row if plan["keeps_voltage"] else 0, np.int32)[0],
+            *(wiring.places, wiring.starts, wiring.offsets, pieces),
+            *(np.empty(most, np.uint64), np.empty(most, np.uint32)),
+        )
+
+    def advance(self, inputs: NDArray[Any]) -> Words:
+        out = np.empty((len(inputs), self._words), np.uint64)
+        spikes, drive = (inputs, _NO_DRIVE) if inputs.dtype == np.uint64 else (_NO_SPIKES, inputs)
+        kernels.advance(spikes, drive, out, out.view(np.uint16), *self._arrays)
+        return out
+
+
+class Simulator:
+    """Runs a network from rest; each call goes on where the last one stopped.
+
+    With `reset_every`, the network returns to rest after that many steps, so that each window equals its run alone.
+    """
+
+    def __init__(self, network: Network, reset_every: int | None = None) -> None:
+        if reset_every is not None and reset_every < 1:
+            raise ValueError(f"reset_every must be 1 or more, not {reset_every}")
+        self.network, self._window = network, reset_every
+        self.layouts = [Layout(shape) for shape in network.shapes]
+        self._stages = [_Stage(layer, *self.layouts[k : k + 2], reset_every) for k, layer in enumerate(network.layers)]
+        self._late = np.zeros((network.shift, self.layouts[-1].words), np.uint64)
+        self._steps = 0
+        self._watched = {k: stage.plan for k, stage in enumerate(self._stages, 1) if not stage.plan["safe"][0]}
+        self.block = max(_BLOCK_BITS // (64 * max(layout.words for layout in self.layouts)), 1)
+
+    @property
+    def overflows(self) -> list[int]:
+        """For each layer, the number of steps in which some state left its 24 bits."""
+        return [int(stage.plan["overflows"][0]) for stage in self._stages]
+
+    def reset(self) -> None:
+        """Return to rest."""
+        self._steps = 0
+        for stage in self._stages:
+            stage.plan["step"] = stage.plan["window"]
+
+    def pack(self, values: Any) -> NDArray[Any]:
+        """(time, *input) values as `advance` takes them."""
+        inputs = self.network.prepare(values)
+        return self.layouts[0].pack(inputs) if self.network.takes_spikes else self.layouts[0].spread(inputs)
+
+    def advance(self, inputs: NDArray[Any]) -> list[Words]:
+        """Every layer's packed spikes, for packed input."""
+        layers = [inputs]
+        for stage in self._stages:
+            layers.append(stage.advance(layers[-1]))
+        for number in [number for number, plan in self._watched.items() if plan["overflows"][0]]:
+            del self._watched[number]
+            warnings.warn(
+                f"layer {number}: a current or voltage left Loihi's 24 bits. These are the chip's spikes, and SLAYER's "
+                "may differ; raise the layer's decays or shrink its weights",
+                StateOverflowWarning,
+                stacklevel=2,
+            )
+        return layers[1:]
+
+    def layers(self, values: Any) -> list[NDArray[np.bool_]]:
+        """Every layer's spikes, (time, *shape), without the network's shift."""
+        packed = self.advance(self.pack(values))
+        return [layout.unpack(words) for layout, words in zip(self.layouts[1:], packed, strict=True)]
+
+    def run(self, values: Any) -> NDArray[np.bool_]:
+        """The output spikes, (time, *output), for (time, *input) values."""
+        values = np.asarray(values)
+        self.network.prepare(values[:0] if values.shape[1:] == self.network.input_shape else values)
+        blocks = [self.advance(self.pack(values[t : t + self.block]))[-1] for t in range(0, len(values), self.block)]
+        words = np.concatenate([self._late, *blocks])
+        words, self._late = words[: len(values)], words[len(values) :].copy()
+        if self.network.shift:
+            words[(self._steps + np.arange(len(words))) % (self._window or 2**62) < self.network.shift] = 0
+        self._steps += len(values)
+        return self.layouts[-1].unpack(words)

@@ -1,0 +1,131 @@
+"""The fast simulator's inner loops. Indices are unsigned, which spares Numba its check for negative ones."""
+
+from typing import Any
+
+import numpy as np
+
+from coding.lanes import LANES, bits, clip, kernel, load, lowest_bit, store, where, widen
+from sim.network import STATE_LIMIT
+
+U = np.uint64
+PLAN = np.dtype(
+    [
+        (name, np.uint64)
+        for name in (
+            "pitch", "per_pitch",  # rows for each position, and 2**40 over that
+            "origin", "stride", "slot", "wrap",  # of the currents; `wrap` masks an index into their ring
+            "height", "vectors", "tail",  # of the neurons: rows, vectors in a row, and the real lanes of the last
+            "keeps_current", "keeps_voltage", "safe", "feedback",
+            "window", "step", "now",  # steps between resets, steps since the last, and this step's slot
+            "overflows",  # steps in which some state left its 24 bits
+        )
+    ]
+)  # fmt: skip
+KEEP_CURRENT, KEEP_VOLTAGE, BIAS, THRESHOLD = range(4)
+
+
+@kernel
+def list_spikes(words: Any, first_bit: Any, pending: Any, spikes: Any) -> Any:
+    """Write the numbers of the set bits to `spikes`, and count them. No branch depends on the data.
+
+    Words that are not 0 queue in `pending`; each gives up its lowest bit and goes to the back if it has more.
+    """
+    count = U(0)
+    for i in range(U(len(words))):
+        pending[count], spikes[count] = words[i], first_bit + (i << U(6))
+        count += U(words[i] != 0)
+    k = U(0)
+    while k < count:
+        word, bit = pending[k], spikes[k]
+        spikes[k] = bit + lowest_bit(word)
+        word &= word - U(1)
+        pending[count], spikes[count] = word, bit
+        count += U(word != 0)
+        k += U(1)
+    return count
+
+
+@kernel
+def _deliver(
+    spikes: Any, count: Any, plan: Any, places: Any, starts: Any, offsets: Any, pieces: Any, currents: Any
+) -> None:
+    pitch, per_pitch, wrap, now = plan.pitch, plan.per_pitch, plan.wrap, plan.now
+    for k in range(count):
+        position = (spikes[k] * per_pitch) >> U(40)
+        lands, row = now + places[position, 0], places[position, 1] + spikes[k] - position * pitch
+        for j in range(U(starts[row]), U(starts[row + U(1)])):
+            at = (lands + offsets[j]) & wrap
+            store(currents, at, load(currents, at) + widen(load(pieces, (j, 0))))
+
+
+@kernel
+def decayed(state: Any, keep: Any) -> Any:
+    """trunc(state * keep / 4096). Split at bit 12, the 24-bit by 13-bit product fits 32-bit lanes."""
+    return (state >> 12) * keep + (((state & 4095) * keep + ((state >> 31) & 4095)) >> 12)
+
+
+@kernel
+def _update(plan: Any, neurons: Any, currents: Any, voltages: Any, out: Any) -> None:
+    """Finish one step. Currents are left already decayed, so that the next step's spikes add straight to them."""
+    now, vectors, tail, period = plan.now, plan.vectors, plan.tail, U(neurons.shape[1])
+    ahead = ((now + plan.slot) & plan.wrap) - now if plan.wrap + U(1) else U(0)
+    keeps_current, keeps_voltage, safe = plan.keeps_current, plan.keeps_voltage, plan.safe
+    n, overflow = U(0), U(0)
+    for y in range(plan.height):
+        at, j = now + plan.origin + y * plan.stride, U(0)
+        for x in range(vectors):
+            u = unwrapped = load(currents, at)
+            if not safe:
+                u = where(u > STATE_LIMIT, u - 2 * STATE_LIMIT, where(u <= -STATE_LIMIT, u + 2 * STATE_LIMIT, u))
+            if ahead:
+                store(currents, at, 0)
+                store(currents, at + ahead, load(currents, at + ahead) + decayed(u, load(neurons, (KEEP_CURRENT, j))))
+            elif keeps_current:
+                store(currents, at, decayed(u, load(neurons, (KEEP_CURRENT, j))))
+            else:
+                store(currents, at, 0)
+            v = u + load(neurons, (BIAS, j))
+            if keeps_voltage:
+                v += decayed(load(voltages, n * U(LANES)), load(neurons, (KEEP_VOLTAGE, j)))
+            if not safe:
+                held = clip(v, 1 - STATE_LIMIT, STATE_LIMIT - 1)
+                overflow |= bits((held != v) | (u != unwrapped)) & (tail if x + U(1) == vectors else U(0xFFFF))
+                v = held
+            fired = v > load(neurons, (THRESHOLD, j))
+            if keeps_voltage:
+                store(voltages, n * U(LANES), where(fired, 0, v))
+            out[n] = bits(fired)
+            at, n, j = at + U(LANES), n + U(1), j + U(LANES)
+            if j == period:
+                j = U(0)
+        out[n - U(1)] &= tail
+    for spare in range(n, U(len(out))):
+        out[spare] = 0
+    plan.now = now + ahead
+    plan.overflows += U(overflow != 0)
+
+
+@kernel
+def advance(
+    inputs: Any, drive: Any, out: Any, halves: Any, plans: Any, neurons: Any, currents: Any, voltages: Any,
+    places: Any, starts: Any, offsets: Any, pieces: Any, pending: Any, spikes: Any,
+) -> None:  # fmt: skip
+    """Run one layer on packed `inputs`, or on the `drive` of an input layer. `halves` is `out` seen as uint16."""
+    plan = plans[0]
+    for t in range(U(len(out))):
+        if plan.step == plan.window:
+            plan.step = 0
+            for state in currents, voltages:
+                for at in range(0, len(state), LANES):
+                    store(state, at, 0)
+        plan.step += U(1)
+        if len(drive):
+            for at in range(0, drive.shape[1], LANES):
+                store(currents, at, load(currents, at) + (load(drive, (t, at)) << 6))
+        else:
+            count = list_spikes(inputs[t], U(0), pending, spikes)
+            _deliver(spikes, count, plan, places, starts, offsets, pieces, currents)
+        _update(plan, neurons, currents, voltages, halves[t])
+        if plan.feedback:
+            count = list_spikes(out[t], U(64 * inputs.shape[1]), pending, spikes)
+            _deliver(spikes, count, plan, places, starts, offsets, pieces, currents)

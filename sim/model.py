@@ -1,0 +1,56 @@
+"""A model: an integer network and all else that is needed to use it, in one netx file with one extra group."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+from pydantic import Field
+
+from coding.bands import Bands
+from sim import netx
+from sim.network import Network
+from spikeflag_base.files import atomic
+from spikeflag_base.settings import Settings, parse
+
+
+class _Extra(Settings):
+    """The JSON in the extra group."""
+
+    coding: Bands | None = None
+    training: dict[str, Any] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`coding` says how data becomes spikes and spikes become answers; a bare network has none."""
+
+    network: Network
+    coding: Bands | None = None
+    training: dict[str, Any] = field(default_factory=dict)
+    name: str = "the model"
+
+    def __post_init__(self) -> None:
+        if self.coding is not None:
+            self.coding.check_ends(self.network.input_shape, self.network.output_shape)
+
+    def write(self, path: Path) -> None:
+        extra = _Extra(coding=self.coding, training=self.training)
+        with h5py.File(path, "w") as handle:
+            netx.write(handle, self.network)
+            handle[f"{netx.GROUP}/settings"] = extra.model_dump_json(indent=1)
+
+    def save(self, path: str | Path) -> None:
+        with atomic(Path(path)) as draft:
+            self.write(draft)
+
+
+def load_model(source: str | Path | Model) -> Model:
+    """A model by its path or bundled name."""
+    if isinstance(source, Model):
+        return source
+    with netx.opened(source) as handle:
+        text = netx.read_value(handle, f"{netx.GROUP}/settings", "{}")
+        extra = parse(_Extra, json.loads(str(text)), "its settings")
+        return Model(netx.read(handle), extra.coding, extra.training, str(source))

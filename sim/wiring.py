@@ -1,0 +1,95 @@
+"""A layer's synapses as the table that the fast simulator walks.
+
+A spike adds a few *pieces*, each 16 weights, to the currents. The spike's position picks where they land, and its
+channel picks which they are. A convolution's currents have margins, so that no piece needs a bounds check. Delayed
+weights land in a later slot of a ring of currents.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coding.lanes import LANES, whole_vectors
+from sim.layout import Layout
+from sim.network import SCALE, Conv, Dense, Layer
+
+Index = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Wiring:
+    places: NDArray[np.uint32]  # (position, 2): where its pieces land, and its first row
+    starts: NDArray[np.uint32]  # each row's first piece
+    offsets: NDArray[np.uint32]  # each piece's distance from where they land
+    pieces: NDArray[np.int16]  # (piece, lane), in state units
+    pitch: int  # rows for each position
+    origin: int  # where the first real neuron's current is
+    stride: int  # between two rows of currents
+    slot: int  # the currents of one step, margins included
+    slots: int = 1
+
+
+def _pieces(rows: int, row: Index, offset: Index, vectors: NDArray[np.int32]) -> tuple[NDArray[np.uint32], ...]:
+    """Sort (row, offset, 16 weights) triples by row, and leave out those that would add nothing."""
+    kept = np.flatnonzero(vectors.any(1))
+    kept = kept[np.argsort(row[kept], kind="stable")]
+    starts = np.searchsorted(row[kept], np.arange(rows + 1))
+    return starts.astype(np.uint32), offset[kept].astype(np.uint32), (vectors[kept] * SCALE).astype(np.int16)
+
+
+def _dense(layer: Dense, source: Layout, target: Layout) -> Wiring:
+    """Feedback comes in as further input bits."""
+    bits = source.bit_of().ravel()
+    if layer.feedback is not None:
+        bits = np.append(bits, 64 * source.words + np.arange(layer.features))
+    padding = [(0, 0), (0, target.row - layer.features)]
+    vectors = np.pad(layer.fan_in().T, padding).reshape(-1, LANES)
+    row, offset = (axis.ravel() for axis in np.meshgrid(bits, np.arange(0, target.row, LANES), indexing="ij"))
+    slot, slots = 1 << (target.row - 1).bit_length(), 1
+    if layer.delay is not None:  # one piece for each delay among a vector's lanes
+        slots = 1 << int(layer.delay.max()).bit_length()
+        delays = np.pad(layer.delay.T, padding).reshape(-1, LANES)
+        present = np.zeros((len(vectors), slots), bool)
+        np.put_along_axis(present, delays, True, 1)
+        which, delay = np.nonzero(present)
+        row, offset = row[which], offset[which] + slot * delay
+        vectors = vectors[which] * (delays[which] == delay[:, None])
+    rows = 64 * (source.words + target.words)
+    return Wiring(np.zeros((1, 2), np.uint32), *_pieces(rows, row, offset, vectors), rows, 0, 0, slot, slots)  # type: ignore[call-arg,arg-type]
+
+
+def _conv(layer: Conv, source: Layout, target: Layout) -> Wiring:
+    """With a stride, a position's phase decides which taps reach an output, so each phase has its own rows."""
+    (step_y, step_x), (pad_y, pad_x), (gap_y, gap_x) = layer.stride, layer.padding, layer.dilation
+    weight = layer.ungrouped()
+    outputs, inputs, taps_y, taps_x = weight.shape
+    back_y, back_x = (taps_y - 1) * gap_y // step_y, (taps_x - 1) * gap_x // step_x
+    y, x = np.ogrid[pad_y : pad_y + source.image[1], pad_x : pad_x + source.row // source.pitch]
+    margin = whole_vectors(back_x * target.pitch)
+    stride = margin + max(target.row, whole_vectors((x.max() // step_x + 1) * target.pitch)) + LANES
+    height = back_y + max(target.image[1], y.max() // step_y + 1)
+    lands = y // step_y * stride + x // step_x * target.pitch + margin - back_x * target.pitch
+    phases = y % step_y * step_x + x % step_x
+    places = np.stack(np.broadcast_arrays(lands, phases * source.pitch), -1).reshape(-1, 2)
+
+    # For each phase and input channel, the patch of currents that a spike changes.
+    patch = np.zeros((step_y, step_x, source.pitch, back_y + 1, whole_vectors((back_x + 1) * target.pitch)), np.int32)
+    for i, j in np.ndindex(taps_y, taps_x):
+        (up, phase_y), (left, phase_x) = divmod(i * gap_y, step_y), divmod(j * gap_x, step_x)
+        start = (back_x - left) * target.pitch
+        patch[phase_y, phase_x, :inputs, back_y - up, start : start + outputs] = weight[:, :, i, j].T
+    rows = step_y * step_x * source.pitch
+    row, down, along = np.indices((rows, back_y + 1, patch.shape[-1] // LANES)).reshape(3, -1)
+    table = _pieces(rows, row, down * stride + along * LANES, patch.reshape(-1, LANES))
+    origin = back_y * stride + margin
+    return Wiring(places.astype(np.uint32), *table, source.pitch, origin, int(stride), int(height * stride))  # type: ignore[call-arg,arg-type]
+
+
+def wire(layer: Layer, source: Layout, target: Layout) -> Wiring:
+    if isinstance(layer, Dense):
+        return _dense(layer, source, target)
+    if isinstance(layer, Conv):
+        return _conv(layer, source, target)
+    none = np.zeros(0, np.uint32)
+    return Wiring(none.reshape(0, 2), none, none, np.zeros((0, LANES), np.int16), 1, 0, target.row, 64 * target.words)

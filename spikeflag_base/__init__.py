@@ -1,0 +1,1 @@
+"""What every package needs: atomic files, checked settings and optional extras."""

@@ -1,0 +1,22 @@
+"""Optional dependencies, and what to say when one is missing."""
+
+import importlib.util
+
+_EXTRA_OF = {
+    "lava": "lava", "torch": "lava",
+    "hera_sim": "hera",
+    "astropy": "radio", "casacore": "radio", "pyuvdata": "radio", "your": "radio",
+    "nir": "exchange", "onnx": "exchange", "onnxruntime": "exchange",
+    "distributed": "cluster",
+}  # fmt: skip
+
+
+def require(purpose: str, *modules: str) -> None:
+    """Raise the remedy unless all `modules` are installed. Nothing is imported."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            extra = _EXTRA_OF[module]
+            python = ", under Python 3.10" if extra == "lava" else ""
+            raise ModuleNotFoundError(
+                f'{purpose} needs {module}; in the spikeflag checkout{python}, run: pip install ".[{extra}]"'
+            )

@@ -1,0 +1,76 @@
+"""The training pass: SLAYER's blocks and quantisers, with time first and channels last, which suits the CPU.
+
+On a GPU the neurons are SLAYER's own CUDA kernels. That path has been run on the CPU only.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import functional
+
+from train.along import along
+from train.lif import lif
+from train.network import SpikingNetwork
+from train.slayer import slayer
+
+
+class Pass(NamedTuple):
+    """Each is (time, batch, height, width, channel) or (time, batch, neuron)."""
+
+    spikes: list[torch.Tensor]  # of every layer
+    margin: torch.Tensor  # the last layer's voltage less its threshold
+
+
+def _weight(synapse: Any) -> torch.Tensor:
+    return synapse.pre_hook_fx(synapse.weight)[..., 0]
+
+
+def drive(block: Any, spikes: torch.Tensor) -> torch.Tensor:
+    """What a block's synapses pass to its neurons."""
+    synapse = getattr(block, "synapse", None) or block.input_synapse
+    if not isinstance(block, slayer.block.cuba.Conv):
+        return functional.linear(spikes.float(), _weight(synapse).flatten(1))
+    height, taps, _ = synapse.kernel_size
+    if not spikes.is_cuda and height == 1 and taps % 2 and synapse.stride == (1, 1, 1):
+        return along(spikes, _weight(synapse)[:, :, 0], synapse.dilation[1])
+    images = spikes.float().flatten(0, 1).permute(0, 3, 1, 2)
+    weight = _weight(synapse).contiguous(memory_format=torch.channels_last)
+    out = functional.conv2d(images, weight, None, synapse.stride[:2], synapse.padding[:2], synapse.dilation[:2])
+    return out.permute(0, 2, 3, 1).unflatten(0, spikes.shape[:2])
+
+
+def rest(module: torch.nn.Module) -> None:
+    """Forget the state that SLAYER keeps between calls."""
+    for part in module.modules():
+        for name in "current_state", "voltage_state", "spike_state":
+            if hasattr(part, name):
+                setattr(part, name, getattr(part, name).new_zeros(1))
+        if hasattr(part, "delay_buffer"):
+            part.delay_buffer = None  # type: ignore[assignment]
+
+
+def _stock(block: Any, currents: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    currents = currents.movedim((0, -1), (-1, 1)).contiguous()
+    rest(block)
+    block.neuron.shape = None  # SLAYER would insist on the first input's width
+    if isinstance(block, slayer.block.cuba.Recurrent):
+        spikes = slayer.utils.recurrent.custom_recurrent(currents, block.neuron, block.recurrent_synapse)
+        currents = currents + block.recurrent_synapse(functional.pad(spikes, (1, -1)))
+        rest(block)
+    voltage = block.neuron.dynamics(currents)[1]
+    return block.neuron.spike(voltage).movedim((-1, 1), (0, -1)), voltage.movedim((-1, 1), (0, -1))
+
+
+def forward(network: SpikingNetwork, spikes: torch.Tensor, stock_neurons: bool = False) -> Pass:
+    layers = []
+    for block in network.blocks:
+        if isinstance(block, slayer.block.cuba.Flatten):
+            spikes = spikes.movedim(-1, 2).flatten(2)
+            continue
+        if stock_neurons or spikes.is_cuda:
+            spikes, voltage = _stock(block, drive(block, spikes))
+        else:
+            feedback = _weight(block.recurrent_synapse).flatten(1) if hasattr(block, "recurrent_synapse") else None
+            spikes, voltage = lif(block.neuron, drive(block, spikes), feedback)
+        layers.append(spikes)
+    return Pass(layers, voltage - block.neuron.threshold)  # type: ignore[union-attr,operator]

@@ -1,0 +1,17 @@
+"""The one import of SLAYER, which would otherwise print about data sets and CUDA."""
+
+import contextlib
+import io
+import logging
+
+from spikeflag_base.extras import require
+
+require("training or exporting", "torch", "lava")
+logging.disable(logging.WARNING)
+try:
+    with contextlib.redirect_stdout(io.StringIO()):
+        from lava.lib.dl import slayer
+finally:
+    logging.disable(logging.NOTSET)
+
+__all__ = ["slayer"]
