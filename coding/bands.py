@@ -1,5 +1,6 @@
 """The default coding: each score is cut into bands, and each band is a wire that spikes while its score is in it."""
 
+import functools
 from typing import Any, Literal
 
 import numpy as np
@@ -18,22 +19,24 @@ WIRES = 64  # so that one channel's spikes are one machine word
 _REFRESH = 8  # rows between two comparisons of each channel with its neighbours
 
 _EDGES = {
-    "sample": [-4.0, -2.2, 1.1, 1.7, 2.3, 3.0, 4.0, 5.5, 9.0, 30.0],
-    "neighbours": [-3.0, 2.5, 4.0, 8.0],
-    "recent": [2.0, 3.5, 6.0, 11.0],
+    "sample": [-8.0, -2.4, 1.1, 1.7, 2.3, 3.0, 4.0, 5.5, 9.0, 30.0],
+    "neighbours": [-3.0, 2.7, 5.0],
+    "recent": [2.0, 3.5, 7.0],
     "lasting": [1.8, 3.0, 5.0, 12.0],
-    "onset": [3.5, 6.0, 8.5],
+    "onset": [4.0, 8.0],
     "next": [2.0, 3.2, 5.0, 9.0],
     "below": [1.9, 3.0, 5.0, 9.0],
     "above": [1.9, 3.0, 5.0, 9.0],
-    "wide": [2.0, 3.2, 5.0, 10.0],
-    "area_before": [2.0, 3.5, 6.0, 12.0],
-    "area_next": [2.0, 3.5, 6.0, 12.0],
+    "wide": [2.0, 3.2, 6.0],
+    "area_before": [2.0, 3.5, 7.0],
+    "area_next": [2.0, 3.5, 7.0],
     "track": [2.5, 5.0, 10.0],
     "restless": [2.2, 4.5, 12.0],
     "restless_row": [2.0, 4.0],
-    "standing": [-2.0, 0.6, 1.5, 5.0],
+    "standing": [0.6, 1.5, 5.0],
     "strength": [2.2, 4.0, 7.0],
+    "jitter": [2.8, 5.0, 12.0, 60.0],
+    "noisy": [0.25, 0.6, 2.0],
 }
 
 
@@ -70,10 +73,11 @@ class Bands(Settings):
                 f"to {gives}; use conv layers with odd kernels, and end with one feature"
             )
 
-    def switches(self) -> tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.int32]]:
-        """The edges as the kernel reads them: a score above an edge flips some wires.
+    @functools.cached_property
+    def tables(self) -> tuple[NDArray[Any], ...]:
+        """The settings as the kernel reads them: a score above an edge flips some wires.
 
-        Returns (score, wires flipped) pairs, their edges, and where the pairs for wires 0-31 and 32-63 end.
+        They are the constants, (score, wires flipped) pairs, their edges, and where the pairs for wires 0-31 and 32-63 end.
         """
         flips, first = [], 0
         for name, edges in self.edges.items():
@@ -85,7 +89,8 @@ class Bands(Settings):
         halves = [[(i, e, part) for i, e, flip in flips if (part := flip >> shift & 0xFFFFFFFF)] for shift in (0, 32)]
         both = halves[0] + halves[1]
         pairs = np.array([(i, part) for i, _, part in both], np.uint32).reshape(-1, 2).view(np.int32)
-        return pairs, np.array([e for _, e, _ in both], np.float32), np.array([len(halves[0]), len(both)], np.int32)
+        ends = np.array([len(halves[0]), len(both)], np.int32)
+        return self.tuning.record(), pairs, np.array([edge for _, edge, _ in both], np.float32), ends
 
 
 @kernel
@@ -101,83 +106,83 @@ def _feed(
     rows: Any, final: bool, s: Any, first: Any, progress: Any, scores: Any, tuning: Any,
     pairs: Any, edges: Any, ends: Any, words: Any, kept: Any,
 ) -> int:  # fmt: skip
-    """Condition and encode `rows`, (stream, time, frequency); return how many rows of `words` were written.
+    """Condition and encode `rows`; return how many rows of `words` were written.
 
     The tracker starts from medians of the warm-up rows and runs backwards through them (`taken` is negative then),
     so that it reaches the first row settled and with the right slope.
     """
-    p = tuning[0]
-    streams, times, n = rows.shape
-    done = 0
-    for stream in range(streams):
-        seen, taken = progress[0], progress[1]
-        for i in range(times + final):
-            if i < times:
-                source, line, usable = rows[stream, i], first[seen if seen < WARM_UP else 0], 0
-                for f in range(np.uint64(n)):
-                    line[f] = source[f]
-                    usable += source[f] == source[f]
-                if seen == 0 and usable == 0:  # the warm-up waits for the first row with any data
-                    for f in range(0, n, LANES):
-                        store(words, done * n + f, 0)
-                    done += 1
-                    continue
-                seen += 1
+    p, n = tuning[0], rows.shape[1]
+    seen, taken, given, length = progress[0], progress[1], progress[2], progress[3]
+    i, done = 0, 0
+    while i < len(rows) or final or given == length:
+        ending = i == len(rows) or given == length
+        if not ending:
+            source, line, usable = rows[i], first[seen if seen < WARM_UP else 0], 0
+            i, given = i + 1, given + 1
+            for f in range(np.uint64(n)):
+                line[f] = source[f]
+                usable += source[f] == source[f]
+            if seen == 0 and usable == 0:  # the warm-up waits for the first row with any data
+                for f in range(0, n, LANES):
+                    store(words, done * n + f, 0)
+                done += 1
+                continue
+            seen += 1
+        if taken == 0 and seen > 0 and (ending or seen == WARM_UP):
+            tracker.begin(s, first, seen, n, scores, p)
+            taken = -seen
+        while (taken != 0 or seen >= WARM_UP or (ending and seen > 0)) and taken < seen + LOOK_AHEAD * ending:
+            t = taken if taken >= 0 else seen + taken
             if taken == 0:
-                if seen == 0 or (seen < WARM_UP and i < times):
-                    continue
-                tracker.begin(s, first, seen, n, scores, p)
-                taken = -seen
-            while taken < seen + (LOOK_AHEAD if i == times else 0):
-                t = taken if taken >= 0 else seen + taken
-                if taken == 0:
-                    tracker.turn(s, n)
-                if taken >= seen:
-                    tracker.coast(s, n, t)
-                else:
-                    if t % _REFRESH == 0:
-                        refresh(s, n, t % (2 * _REFRESH) == 0, seen < 4, p)
-                    tracker.observe(s, first[-1 - taken if taken < 0 else taken * (taken < WARM_UP)], n, t, p)
-                if taken < 0 or taken >= LOOK_AHEAD:
-                    out = kept[done] if taken >= 0 and kept.shape[0] else scores
-                    score(s, n, t if taken < 0 else t - LOOK_AHEAD, out, p)
-                    if taken >= 0:
-                        for f in range(0, n, LANES):
-                            low = _flip(out, f, pairs, edges, ends[0] * 0, ends[0] * 1)
-                            store(words, done * n + f, join(low, _flip(out, f, pairs, edges, ends[0] * 1, ends[1] * 1)))
-                        done += 1
-                taken += 1
-        progress[0], progress[1] = (0, 0) if final else (seen, taken)
+                tracker.turn(s, n)
+            if taken >= seen:
+                tracker.coast(s, n, t)
+            else:
+                if t % _REFRESH == 0:
+                    refresh(s, n, t % (2 * _REFRESH) == 0, seen < 4, p)
+                tracker.observe(s, first[-1 - taken if taken < 0 else taken * (taken < WARM_UP)], n, t, p)
+            if taken < 0 or taken >= LOOK_AHEAD:
+                out = kept[done] if taken >= 0 and kept.shape[0] else scores
+                score(s, n, t if taken < 0 else t - LOOK_AHEAD, out, p)
+                if taken >= 0:
+                    for f in range(0, n, LANES):
+                        low = _flip(out, f, pairs, edges, ends[0] * 0, ends[0] * 1)
+                        store(words, done * n + f, join(low, _flip(out, f, pairs, edges, ends[0] * 1, ends[1] * 1)))
+                    done += 1
+            taken += 1
+        if ending:
+            seen, taken, given = 0, 0, 0
+            if i == len(rows):
+                break
+    progress[0], progress[1], progress[2] = seen, taken, given
     return done
 
 
 class Encoder:
-    """Turns a stream of amplitudes into input spikes, one uint64 of wires per sample. NaN marks an invalid sample."""
+    """Turns a stream of amplitudes into input spikes, one uint64 of wires per sample. NaN marks an invalid sample.
 
-    def __init__(self, bands: Bands, channels: int) -> None:
-        self._channels, self._width = channels, whole_vectors(channels)
-        first = aligned_zeros(WARM_UP, self._width)
+    With `length`, the rows are those of many streams in turn, each that long.
+    """
+
+    def __init__(self, bands: Bands, channels: int, length: int | None = None) -> None:
+        self._channels, width = channels, whole_vectors(channels)
+        first = aligned_zeros(WARM_UP, width)
         first[:] = np.nan
-        scores = aligned_zeros(max(len(SCORES), WARM_UP), self._width)
-        self._state = (new_state(channels), first, np.zeros(2, np.int64), scores, bands.tuning.record(), *bands.switches())
+        scores = aligned_zeros(max(len(SCORES), WARM_UP), width)
+        self._state = (new_state(channels), first, np.array([0, 0, 0, length or -1]), scores, *bands.tables)
         self._no_scores = np.empty((0, *scores.shape), np.float32)
 
     def _run(self, rows: NDArray[np.float32], final: bool, kept: NDArray[np.float32]) -> NDArray[np.uint64]:
-        streams, times, _ = rows.shape
         held_back = min(self._state[2][0], WARM_UP)
-        words = np.empty((streams * times + held_back) * self._channels + LANES, np.uint64)  # a last vector overhangs
+        words = np.empty((len(rows) + held_back) * self._channels + LANES, np.uint64)  # a last vector overhangs
         return words[: _feed(rows, final, *self._state, words, kept) * self._channels].reshape(-1, self._channels)
 
     def push(self, rows: NDArray[np.float32], final: bool = False) -> NDArray[np.uint64]:
-        """Take (time, frequency) rows; return the spikes that are ready. `final` ends the stream and starts a new one."""
-        return self._run(rows[None], final, self._no_scores)
-
-    def whole(self, streams: NDArray[np.float32]) -> NDArray[np.uint64]:
-        """Encode complete streams, (stream, time, frequency)."""
-        return self._run(streams, True, self._no_scores).reshape(streams.shape)
+        """Take (time, frequency) rows; return the spikes that are ready. `final` ends the stream."""
+        return self._run(rows, final, self._no_scores)
 
     def scores(self, image: NDArray[np.float32]) -> NDArray[np.float32]:
         """The `SCORES` behind the spikes of one complete stream, as (time, score, frequency)."""
         kept = np.zeros((len(image), *self._no_scores.shape[1:]), np.float32)
-        self._run(image[None], True, kept)
+        self._run(image, True, kept)
         return kept[:, : len(SCORES), : self._channels]

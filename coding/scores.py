@@ -29,6 +29,8 @@ SCORES = (
     "restless_row",  # new excess variance in the 32 channels around
     "standing",  # how far this channel's own level stands above the background
     "strength",  # the mean size of this channel's last few samples
+    "jitter",  # the lesser of the changes from the row before and to the row after, which needs no background
+    "noisy",  # how far this channel's noise has stood above its neighbours'
 )
 _ONE = np.int64(1)
 _TINY = 1e-6  # keeps a mean that decays over invalid rows away from subnormal numbers, which are slow
@@ -106,5 +108,8 @@ def score(s: State, n: int, t: int, out: NDArray[np.float32], p: Any) -> None:
         store(out, (13, c), (sum4(s, at.D, f - 16, 4 * _ONE) + sum4(s, at.D, f, 4 * _ONE)) * 0.15 * per_surge)
         store(out, (14, c), 0 - load(s, (at.OFFSET, f)) * load(s, (at.PER_SPREAD, f)))
         store(out, (15, c), strength)
+        jitter = minimum(load(s, (at.JUMP + t % RING, f)), load(s, (at.JUMP + n1, f)))
+        store(out, (16, c), where(jitter < np.inf, jitter, 0.0))
+        store(out, (17, c), load(s, (at.NOISY, f)))
         store(s, (at.RESTLESS, f), restless + (load(s, (at.B, f)) - restless) * 0.0625 + _TINY)
         store(s, (at.STRENGTH, f), strength + (clip(magnitude(z), _TINY, 8.0) - strength) * 0.4)

@@ -106,27 +106,31 @@ def refresh(s: State, n: int, broad: bool, lone: bool, p: Any) -> None:
             store(s, (at.NOISE, f), maximum(load(s, (at.NOISE, f)), load(s, (at.D, f)) * 2.2))
     _running_median(s, n, at.NOISE, _ONE, at.E)
     mirror(s, at.E, n, 8 * _ONE)
+    stride = _ONE * (8 if n >= 192 else 4 if n >= 48 else 1)
+    if broad:
+        _running_median(s, n, at.E, stride, at.FLOOR)
     for f in range(HALO, HALO + n, LANES):
         level, line, near = load(s, (at.LEVEL, f)), load(s, (at.C, f)), load(s, (at.E, f))
         around = clip((sum4(s, at.E, f - 8, 5 * _ONE) + near) * 0.2, near * 0.75, near * 1.25)
         size = magnitude(line)
         floor = maximum(minimum(load(s, (at.STEP, f)), size * 0.0625) * p.step_noise, maximum(size * 2.0**-20, 1e-36))
-        noise = maximum(clip(load(s, (at.NOISE, f)) * p.own_noise_share, around, around * p.own_noise_cap), floor)
+        own, wide = load(s, (at.NOISE, f)), maximum(load(s, (at.FLOOR, f)), floor)
+        noise = clip(clip(own * p.own_noise_share, around, around * p.own_noise_cap), floor, wide * p.floor_cap)
+        store(s, (at.NOISE, f), minimum(own, wide * p.kept_noise_cap))
+        store(s, (at.NOISY, f), own / maximum(minimum(around, wide * 1.15), floor) - 1)
         allowance = p.rough_allowance + p.rough_allowance_early / (load(s, (at.TRUST, f)) + 1)
         rough = maximum(load(s, (at.D, f)) - noise * allowance, 0.0)
-        odd = magnitude(level - line) > rough * p.odd
+        odd = (magnitude(level - line) > rough * p.odd) & (line - level < noise * p.dip)
         store(s, (at.F, f), where(odd, line, level))
         store(s, (at.G, f), where(odd, rough * p.odd_spread, 0.0))
         store(s, (at.H, f), noise)
     if broad:
-        stride = _ONE * (8 if n >= 192 else 4 if n >= 48 else 1)
         _fit(s, n, at.F, stride)
-        _running_median(s, n, at.H, stride, at.RAISED_NOISE)
         _running_median(s, n, at.SWAY, 2 * _ONE, at.A)
         _running_median(s, n, at.SURGE, stride, at.B)
         for f in range(HALO, HALO + n, LANES):
             rough, excess = load(s, (at.D, f)), load(s, (at.F, f)) - load(s, (at.C, f))
-            raised = excess > rough * p.raised_roughness + load(s, (at.RAISED_NOISE, f)) * p.raised_noise
+            raised = excess > rough * p.raised_roughness + load(s, (at.H, f)) * p.raised_noise
             store(s, (at.RAISED, f), where(raised, load(s, (at.C, f)), np.inf))
             store(s, (at.RAISED_SPREAD, f), rough * p.raised_spread)
             sway = maximum(load(s, (at.A, f)) * p.sway_allowance, 1.0)
@@ -142,5 +146,4 @@ def refresh(s: State, n: int, broad: bool, lone: bool, p: Any) -> None:
         spread = where(raised, load(s, (at.RAISED_SPREAD, f)), load(s, (at.G, f)))
         store(s, (at.OFFSET, f), where(raised, far, near) - load(s, (at.LEVEL, f)))
         store(s, (at.PER_NOISE, f), 1 / noise)
-        noise = where(raised, minimum(noise, load(s, (at.RAISED_NOISE, f)) * 1.5), noise)
         store(s, (at.PER_SPREAD, f), 1 / (maximum(noise, spread) + minimum(noise, spread) * 0.3))  # nearly a hypot

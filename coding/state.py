@@ -33,13 +33,16 @@ SWAY, SURGE = next(_rows), next(_rows)  # how much those two move, as a multiple
 OFFSET = next(_rows)  # the background less the level: nonzero where the neighbours speak for the channel
 PER_NOISE, PER_SPREAD = next(_rows), next(_rows)  # reciprocal deviations about the level, and about the background
 PER_SWAY, PER_SURGE, OWN_GAIN, SHARED_GAIN = (next(_rows) for _ in range(4))
-RAISED, RAISED_SPREAD, RAISED_NOISE = (next(_rows) for _ in range(3))  # for a band that stands above the spectrum
+RAISED, RAISED_SPREAD = next(_rows), next(_rows)  # for a band that stands above the spectrum
+FLOOR = next(_rows)  # the noise of the wider spectrum, which no band of interference lifts
+NOISY = next(_rows)  # the channel's own noise over that
 RECENT, LASTING, ONSET, AREA, RESTLESS, STRENGTH = (next(_rows) for _ in range(6))  # sums over past rows
 A, B, C, D, E, F, G, H = (next(_rows) for _ in range(8))  # scratch
-Z = next(_rows)  # three rings, each of the last `RING` rows: scores against the background,
+Z = next(_rows)  # four rings, each of the last `RING` rows: scores against the background,
 EVIDENCE = Z + RING  # the evidence of interference in each sample,
-BOX = EVIDENCE + RING  # and its sum over eight channels
-N_QUANTITIES = BOX + RING
+BOX = EVIDENCE + RING  # its sum over eight channels,
+JUMP = BOX + RING  # and the size of the change from the row before, or infinity where unknown
+N_QUANTITIES = JUMP + RING
 
 
 class Tuning(Settings):
@@ -82,6 +85,9 @@ class Tuning(Settings):
     stray: float = 3.0
     stray_decay: float = 0.3
     fall_urgency: float = 0.25
+    quiet: float = 4.0  # the largest change from row to row in a sample that may be background
+    loud_fall_urgency: float = 0.08
+    home_urgency: float = 0.7
     rise_urgency: float = 0.005
     crowd_urgency: float = 0.25
     adopted_trust: float = 4.0
@@ -95,11 +101,14 @@ class Tuning(Settings):
     noise_fall_weight: float = 0.7
     own_noise_share: float = 0.8
     own_noise_cap: float = 1.6
+    floor_cap: float = 1.6
+    kept_noise_cap: float = 4.0
     step_noise: float = 0.5
     # When neighbours speak for a channel, or the wider spectrum for a band.
     rough_allowance: float = 0.12
     rough_allowance_early: float = 2.0
     odd: float = 7.0
+    dip: float = 2.0  # a channel further below its neighbours than this keeps its own level
     odd_spread: float = 2.0
     raised_roughness: float = 8.0
     raised_noise: float = 1.5

@@ -66,6 +66,7 @@ def turn(s: State, n: int) -> None:
         slope = load(s, (at.SLOPE, f))
         store(s, (at.LEVEL, f), load(s, (at.LEVEL, f)) - slope)
         store(s, (at.SLOPE, f), 0 - slope)
+        store(s, (at.LAST, f), np.nan)
         for row in range(at.EVIDENCE, at.EVIDENCE + RING):
             store(s, (row, f), 0.0)
 
@@ -76,6 +77,7 @@ def coast(s: State, n: int, t: int) -> None:
     for f in range(HALO, HALO + n, LANES):
         for ring in at.Z, at.EVIDENCE, at.BOX:
             store(s, (ring + t % RING, f), 0.0)
+        store(s, (at.JUMP + t % RING, f), np.inf)
 
 
 @kernel
@@ -107,6 +109,7 @@ def observe(s: State, x: NDArray[np.float32], n: int, t: int, p: Any) -> None:
         change, step = magnitude(sample - load(s, (at.LAST, f))), load(s, (at.STEP, f))
         store(s, (at.STEP, f), where(change > 0, minimum(change, step), step))
         store(s, (at.LAST, f), sample)
+        store(s, (at.JUMP + slot, f), minimum(change * load(s, (at.PER_NOISE, f)), np.inf))
 
         # Outliers, and channels with evidence against them, count for little.
         calm = clip((p.busy - load(s, (at.ONSET, f))) * p.busy_fade, 0.0, 1.0)
@@ -135,9 +138,14 @@ def observe(s: State, x: NDArray[np.float32], n: int, t: int, p: Any) -> None:
         store(s, (at.LAG, f), lag + (shared - lag) * gradual * p.lag_rate)
         weight = load(s, (at.B, f)) * gradual
 
-        # A level that stays away is adopted in the end: soon if it fell or the whole band moved, late if it rose alone.
+        # A level that stays away is adopted in the end: soon if it is steady and fell, came home to its neighbours' or
+        # moved with the whole band, and late if it rose alone.
+        offset, quiet = load(s, (at.OFFSET, f)), load(s, (at.JUMP + slot, f)) < p.quiet
         crowd = (sum4(s, at.D, f - 28, 8 * _ONE) + sum4(s, at.D, f + 4, 8 * _ONE)) * (1 / 24)
-        urgency = where(own < 0, p.fall_urgency, p.rise_urgency + p.crowd_urgency * maximum(crowd - 0.6, 0.0))
+        falling = where(quiet, p.fall_urgency, p.loud_fall_urgency)
+        urgency = where(own < 0, falling, p.rise_urgency + p.crowd_urgency * maximum(crowd - 0.6, 0.0))
+        home = quiet & (magnitude(sample - level - offset) < magnitude(offset) * 0.3)
+        urgency = where(home, p.home_urgency, urgency)
         stray = load(s, (at.STRAY, f))
         stray = where(valid, where(magnitude(own) > p.stray, stray + urgency, stray - stray * p.stray_decay), stray)
         adopt = valid & ((stray > 1) | (trust == 0))
@@ -151,7 +159,6 @@ def observe(s: State, x: NDArray[np.float32], n: int, t: int, p: Any) -> None:
         slope = where(magnitude(slope) > unit * 1e-6, slope, 0.0)  # subnormal numbers would be slow
         store(s, (at.SLOPE, f), slope)
         store(s, (at.LEVEL, f), where(adopt, sample, level + alone + together) + slope)
-        offset = load(s, (at.OFFSET, f))
         store(s, (at.OFFSET, f), where(offset == 0, 0.0, offset - where(adopt, sample - level, alone)))
 
         size = clip(magnitude(own), 1e-3, p.noise_cap) * unit * p.noise_scale

@@ -1,6 +1,7 @@
 """The fast simulator: event-driven, on bit-packed spikes, sixteen neurons at a time."""
 
 import warnings
+import weakref
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from coding.lanes import LANES, aligned_zeros
 from sim import kernels
 from sim.bounds import bounds
 from sim.layout import Layout, Words
-from sim.network import SCALE, UNITY, Dense, Layer, Network
+from sim.network import SCALE, UNITY, Dense, Layer, Network, Shape
 from sim.wiring import wire
 
 _NEVER = 2**64 - 1
+_SHAPES_KEPT = 8
 _NO_DRIVE, _NO_SPIKES = np.zeros((0, 0), np.int32), np.zeros((0, 0), np.uint64)
 _BLOCK_BITS = 1 << 21  # of the widest layer, so that a block's spikes stay in cache from one layer to the next
 
@@ -22,10 +24,10 @@ class StateOverflowWarning(UserWarning):
     """A current wrapped or a voltage saturated. Loihi does the same; SLAYER does not."""
 
 
-class _Stage:
-    """One layer's tables and state."""
+class _Tables:
+    """What the kernel reads about a layer. Runs share it, as making it takes longer than a short run."""
 
-    def __init__(self, layer: Layer, source: Layout, target: Layout, window: int | None) -> None:
+    def __init__(self, layer: Layer, source: Layout, target: Layout) -> None:
         wiring = wire(layer, source, target)
         channels, height, width = target.image
         neurons = aligned_zeros(4, max(target.pitch, LANES), np.int32)
@@ -46,21 +48,28 @@ class _Stage:
             "keeps_voltage": neurons[kernels.KEEP_VOLTAGE].any(),
             "safe": bounds(layer).safe,
             "feedback": isinstance(layer, Dense) and layer.feedback is not None,
-            "window": window or _NEVER,
         }
         self.plan = np.array([tuple(plan.get(name, 0) for name in kernels.PLAN.names or ())], kernels.PLAN)
         pieces = aligned_zeros(len(wiring.pieces), LANES, np.int16)
         pieces[:] = wiring.pieces
-        most = 64 * max(source.words, target.words) + 1
-        self._words = target.words
-        self._arrays = (
-            self.plan,
-            neurons,
-            aligned_zeros(1, wiring.slot * wiring.slots, np.int32)[0],
-            aligned_zeros(1, height * target.row if plan["keeps_voltage"] else 0, np.int32)[0],
-            *(wiring.places, wiring.starts, wiring.offsets, pieces),
-            *(np.empty(most, np.uint64), np.empty(most, np.uint32)),
-        )
+        self.arrays = neurons, wiring.places, wiring.starts, wiring.offsets, pieces
+        self.state_sizes = wiring.slot * wiring.slots, height * target.row if plan["keeps_voltage"] else 0
+
+
+_recent_tables: "weakref.WeakKeyDictionary[Layer, dict[Shape, _Tables]]" = weakref.WeakKeyDictionary()
+
+
+class _Stage:
+    """One layer as it runs."""
+
+    def __init__(self, layer: Layer, source: Layout, target: Layout, window: int | None) -> None:
+        recent = _recent_tables.get(layer, {})
+        tables = recent.get(source.shape) or _Tables(layer, source, target)
+        _recent_tables[layer] = dict([*recent.items(), (source.shape, tables)][-_SHAPES_KEPT:])
+        self.plan, self._words = tables.plan.copy(), target.words
+        self.plan["window"] = window or _NEVER
+        state = (aligned_zeros(1, size, np.int32)[0] for size in tables.state_sizes)
+        self._arrays = self.plan, *state, *tables.arrays, *kernels.spike_lists(max(source.words, target.words))
 
     def advance(self, inputs: NDArray[Any]) -> Words:
         out = np.empty((len(inputs), self._words), np.uint64)

@@ -24,6 +24,11 @@ PLAN = np.dtype(
 KEEP_CURRENT, KEEP_VOLTAGE, BIAS, THRESHOLD = range(4)
 
 
+def spike_lists(words: int) -> tuple[Any, Any]:
+    """Room for `list_spikes` to work in."""
+    return np.empty(64 * words + 1, np.uint64), np.empty(64 * words + 1, np.uint32)
+
+
 @kernel
 def list_spikes(words: Any, first_bit: Any, pending: Any, spikes: Any) -> Any:
     """Write the numbers of the set bits to `spikes`, and count them. No branch depends on the data.
@@ -107,7 +112,7 @@ def _update(plan: Any, neurons: Any, currents: Any, voltages: Any, out: Any) -> 
 
 @kernel
 def advance(
-    inputs: Any, drive: Any, out: Any, halves: Any, plans: Any, neurons: Any, currents: Any, voltages: Any,
+    inputs: Any, drive: Any, out: Any, halves: Any, plans: Any, currents: Any, voltages: Any, neurons: Any,
     places: Any, starts: Any, offsets: Any, pieces: Any, pending: Any, spikes: Any,
 ) -> None:  # fmt: skip
     """Run one layer on packed `inputs`, or on the `drive` of an input layer. `halves` is `out` seen as uint16."""

@@ -52,13 +52,16 @@ class Layout:
         self._neurons(padded)[:] = values.reshape(len(values), *self.image)
         return padded
 
+    def gather(self, padded: NDArray[Any]) -> NDArray[Any]:
+        """The inverse of `spread`."""
+        return self._neurons(padded).reshape(len(padded), *self.shape)
+
     def bit_of(self) -> NDArray[np.int64]:
         """Each neuron's bit, in the layer's shape."""
-        return self._neurons(np.arange(64 * self.words)[None]).reshape(self.shape)
+        return self.gather(np.arange(64 * self.words)[None])[0]
 
     def pack(self, spikes: NDArray[np.bool_]) -> Words:
         return np.packbits(self.spread(spikes), axis=1, bitorder="little").view(np.uint64)
 
     def unpack(self, words: Words) -> NDArray[np.bool_]:
-        padded = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(bool)
-        return self._neurons(padded).reshape(len(words), *self.shape)
+        return self.gather(np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(bool))

@@ -1,5 +1,6 @@
 """A model: an integer network and all else that is needed to use it, in one netx file with one extra group."""
 
+import functools
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from coding.bands import Bands
 from sim import netx
 from sim.network import Network
 from spikeflag_base.files import atomic
+from spikeflag_base.names import locate
 from spikeflag_base.settings import Settings, parse
 
 
@@ -46,11 +48,18 @@ class Model:
             self.write(draft)
 
 
-def load_model(source: str | Path | Model) -> Model:
-    """A model by its path or bundled name."""
-    if isinstance(source, Model):
-        return source
-    with netx.opened(source) as handle:
+@functools.lru_cache(16)
+def _read(path: Path, name: str, _stamp: tuple[int, ...]) -> Model:
+    with netx.opened(path) as handle:
         text = netx.read_value(handle, f"{netx.GROUP}/settings", "{}")
         extra = parse(_Extra, json.loads(str(text)), "its settings")
-        return Model(netx.read(handle), extra.coding, extra.training, str(source))
+        return Model(netx.read(handle), extra.coding, extra.training, name)
+
+
+def load_model(source: str | Path | Model) -> Model:
+    """A model by its path or bundled name. A file is read again only once it has changed."""
+    if isinstance(source, Model):
+        return source
+    path = locate(source, netx.BUNDLED, ".net", "model")
+    status = path.stat()
+    return _read(path, str(source), (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns))

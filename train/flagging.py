@@ -37,7 +37,7 @@ class FlaggingTask:
             for index in range(max(round(count * share), 1)):
                 size = recipe.data.sizes[index % len(recipe.data.sizes)]
                 image, mask = scenes.scene(kind, split, recipe.training.seed, index, *size)
-                words = Encoder(recipe.coding, size[1]).whole(image[None])[0]
+                words = Encoder(recipe.coding, size[1]).push(image, final=True)
                 yield Example(words, np.where(np.isnan(image), np.uint8(UNSCORED), mask))
 
     def prepare(self) -> None:

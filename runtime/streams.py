@@ -1,0 +1,79 @@
+"""Rows on their way through conditioning, encoding, the network and decoding, a cache-sized block at a time."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coding.amplitude import amplitudes
+from coding.bands import Bands, Encoder
+from runtime.backends import Backend
+from sim.layout import Layout, Words
+from sim.network import Network
+
+BLOCK = 1 << 16  # samples
+# A verdict on each sample. The two reasons for a flag are kept apart, as only a detection spreads across polarisations.
+CLEAN, INVALID, FOUND = 0, 1, 2
+Verdicts = NDArray[np.uint8]
+Flags = NDArray[np.bool_]
+
+
+def as_flags(verdicts: Verdicts) -> Flags:
+    """Turn verdicts into flags, in the same memory."""
+    return np.minimum(verdicts, 1, out=verdicts).view(bool)
+
+
+class Stream:
+    """One stream of unknown length or, with `length`, many in turn that are each so long."""
+
+    def __init__(self, coding: Bands, network: Network, backend: Backend, channels: int, length: int | None) -> None:
+        network = network.with_width(channels)
+        self._encoder, self._run = Encoder(coding, channels, length), backend.start(network, length)
+        self._output = Layout(network.output_shape)
+        self._waiting = np.zeros((0, channels), np.uint8)
+        self._rows = max(BLOCK // channels, 1)
+
+    def push(
+        self,
+        rows: NDArray[Any],
+        mask: Flags | None = None,
+        final: bool = False,
+        out: Verdicts | None = None,
+        helper: ThreadPoolExecutor | None = None,
+    ) -> Verdicts:
+        """Return the verdicts on the rows that are ready; `final` ends the stream.
+
+        `out` has room for all the rows that wait. With a `helper`, the network runs there while the next block is
+        conditioned here.
+        """
+        waiting, done = len(self._waiting), 0
+        verdicts = np.empty((waiting + len(rows), rows.shape[1]), np.uint8) if out is None else out
+        verdicts[:waiting] = self._waiting
+
+        def decode(spikes: Words) -> None:
+            nonlocal done
+            ready = verdicts[done : done + len(spikes)]
+            found = self._output.unpack(spikes)[:, 0, 0] > ready.view(bool)
+            ready += found.view(np.uint8) * np.uint8(FOUND)
+            done += len(spikes)
+
+        def advance(spikes: Words) -> None:
+            if len(spikes):
+                decode(self._run.push(spikes))
+
+        running: Future[None] | None = None
+        for start in range(0, max(len(rows), 1), self._rows):
+            block = slice(start, start + self._rows)
+            values = amplitudes(rows[block], None if mask is None else mask[block])
+            np.isnan(values, out=verdicts[waiting:][block].view(bool))
+            spikes = self._encoder.push(values, final and block.stop >= len(rows))
+            if running:
+                running.result()
+            running = helper.submit(advance, spikes) if helper else advance(spikes)  # type: ignore[func-returns-value]
+        if running:
+            running.result()
+        if final:
+            decode(self._run.finish())
+        self._waiting = verdicts[done:].copy()
+        return verdicts[:done]
