@@ -1,7 +1,7 @@
 """The default coding: each score is cut into bands, and each band is a wire that spikes while its score is in it."""
 
 import functools
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +47,8 @@ class Bands(Settings):
     edge outwards to the next one; between the innermost edges, where noise lies, nothing spikes.
     """
 
+    fits_any_width: ClassVar[bool] = True
+
     kind: Literal["bands"] = "bands"
     exposure: Literal[1] = 1  # time steps for each integration
     look_ahead: Literal[4] = 4
@@ -64,6 +66,9 @@ class Bands(Settings):
         if (count := sum(map(len, edges.values()))) > WIRES:
             raise ValueError(f"{count} edges need more than the {WIRES} wires; remove some")
         return edges
+
+    def encoder(self, channels: int, length: int | None = None) -> "Encoder":
+        return Encoder(self, channels, length)
 
     def check_ends(self, takes: tuple[int, ...], gives: tuple[int, ...]) -> None:
         """Refuse a network that does not turn each channel's wires into that channel's flag."""

@@ -18,13 +18,13 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.core.datamodel import default_manager, models
 from numba.extending import intrinsic, lower_builtin, register_model, type_callable
 from numpy.typing import NDArray
 
 LANES = 16
-_PACKAGES = ("coding.", "sim.", "train.")
+_PACKAGES = ("coding.", "sim.", "train.", "runtime.")
 
 
 @functools.cache
@@ -34,6 +34,23 @@ def _source_digest(name: str) -> int:
     used = {getattr(x, "__name__" if inspect.ismodule(x) else "__module__", None) for x in vars(module).values()}
     others = [_source_digest(other) for other in sorted(map(str, used - {name})) if other.startswith(_PACKAGES)]
     return zlib.crc32(Path(inspect.getfile(module)).read_bytes() + str(others).encode())
+
+
+class _SayCompiling(event.Listener):
+    """Once in a process, and only for our kernels: a wait with no word looks like a hang."""
+
+    said = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.said and compiling.data["dispatcher"].py_func.__module__.startswith(_PACKAGES):
+            self.said = True
+            print("spikeflag: compiling for this processor; later runs will not need to", file=sys.stderr)
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _SayCompiling())
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -183,7 +200,9 @@ def where(_typing: Any, mask: Any, a: Any, b: Any) -> Any:
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return builder.select(
-            values[0], _broadcast(context, builder, values[1], a, dtype), _broadcast(context, builder, values[2], b, dtype)
+            values[0],
+            _broadcast(context, builder, values[1], a, dtype),
+            _broadcast(context, builder, values[2], b, dtype),
         )
 
     return Lanes(dtype)(mask, a, b), generate
@@ -215,7 +234,9 @@ def magnitude(_typing: Any, x: Any) -> Any:
 @intrinsic
 def widen(_typing: Any, x: Any) -> Any:
     """Narrower signed integers as int32."""
-    return Lanes(types.int32)(x), lambda _context, builder, _signature, values: builder.sext(values[0], _vector(types.int32))
+    return Lanes(types.int32)(x), lambda _context, builder, _signature, values: builder.sext(
+        values[0], _vector(types.int32)
+    )
 
 
 @intrinsic
@@ -227,7 +248,9 @@ def to_integers(_typing: Any, x: Any) -> Any:
 @intrinsic
 def to_floats(_typing: Any, x: Any) -> Any:
     """int32 as float32."""
-    return Lanes(types.float32)(x), lambda _context, builder, _, values: builder.sitofp(values[0], _vector(types.float32))
+    return Lanes(types.float32)(x), lambda _context, builder, _, values: builder.sitofp(
+        values[0], _vector(types.float32)
+    )
 
 
 @intrinsic
@@ -236,7 +259,9 @@ def join(_typing: Any, low: Any, high: Any) -> Any:
 
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         wide = _vector(types.uint64)
-        return builder.or_(builder.zext(values[0], wide), builder.shl(builder.zext(values[1], wide), wide([32] * LANES)))
+        return builder.or_(
+            builder.zext(values[0], wide), builder.shl(builder.zext(values[1], wide), wide([32] * LANES))
+        )
 
     return Lanes(types.uint64)(low, high), generate
 
@@ -244,7 +269,9 @@ def join(_typing: Any, low: Any, high: Any) -> Any:
 @intrinsic
 def bits(_typing: Any, mask: Any) -> Any:
     """A comparison's result as a 16-bit integer, with lane 0 in the lowest bit."""
-    return types.uint16(mask), lambda _context, builder, _signature, values: builder.bitcast(values[0], ir.IntType(LANES))
+    return types.uint16(mask), lambda _context, builder, _signature, values: builder.bitcast(
+        values[0], ir.IntType(LANES)
+    )
 
 
 @intrinsic

@@ -31,6 +31,8 @@ SCORES = (
     "strength",  # the mean size of this channel's last few samples
     "jitter",  # the lesser of the changes from the row before and to the row after, which needs no background
     "noisy",  # how far this channel's noise has stood above its neighbours'
+    "kink",  # how sharply the spectrum of levels bends at this channel
+    "prominence",  # how far the band that this channel is in stands above the wider spectrum
 )
 _ONE = np.int64(1)
 _TINY = 1e-6  # keeps a mean that decays over invalid rows away from subnormal numbers, which are slow
@@ -111,5 +113,7 @@ def score(s: State, n: int, t: int, out: NDArray[np.float32], p: Any) -> None:
         jitter = minimum(load(s, (at.JUMP + t % RING, f)), load(s, (at.JUMP + n1, f)))
         store(out, (16, c), where(jitter < np.inf, jitter, 0.0))
         store(out, (17, c), load(s, (at.NOISY, f)))
+        store(out, (18, c), load(s, (at.KINK, f)))
+        store(out, (19, c), load(s, (at.PROMINENCE, f)))
         store(s, (at.RESTLESS, f), restless + (load(s, (at.B, f)) - restless) * 0.0625 + _TINY)
         store(s, (at.STRENGTH, f), strength + (clip(magnitude(z), _TINY, 8.0) - strength) * 0.4)

@@ -88,6 +88,24 @@ def _fit(s: State, n: int, row: int, stride: int) -> None:
 
 
 @kernel
+def _kinks(s: State, n: int, p: Any) -> None:
+    """Second differences, less their running median, show a faint steady line even on a steep and curved spectrum."""
+    for f in range(HALO, HALO + n, LANES):
+        sides = load(s, (at.LEVEL, f - 1)) + load(s, (at.LEVEL, f + 1))
+        store(s, (at.A, f), load(s, (at.LEVEL, f)) * 2 - sides)
+    s[at.A, HALO], s[at.A, HALO + n - 1] = s[at.A, HALO + min(1, n - 1)], s[at.A, HALO + max(n - 2, 0)]
+    _running_median(s, n, at.A, _ONE, at.B)
+    for f in range(HALO, HALO + n, LANES):
+        store(s, (at.KINK, f), load(s, (at.A, f)) - load(s, (at.B, f)))
+        store(s, (at.A, f), magnitude(load(s, (at.KINK, f))))
+    _running_median(s, n, at.A, 3 * _ONE, at.B)
+    mirror(s, at.B, n, 2 * _ONE)
+    for f in range(HALO, HALO + n, LANES):
+        usual = sum4(s, at.B, f - 2, _ONE) * 0.25 + load(s, (at.H, f)) * p.kink_noise
+        store(s, (at.KINK, f), load(s, (at.KINK, f)) / usual)
+
+
+@kernel
 def refresh(s: State, n: int, broad: bool, lone: bool, p: Any) -> None:
     """Decide each channel's background and deviation.
 
@@ -125,6 +143,7 @@ def refresh(s: State, n: int, broad: bool, lone: bool, p: Any) -> None:
         store(s, (at.G, f), where(odd, rough * p.odd_spread, 0.0))
         store(s, (at.H, f), noise)
     if broad:
+        _kinks(s, n, p)
         _fit(s, n, at.F, stride)
         _running_median(s, n, at.SWAY, 2 * _ONE, at.A)
         _running_median(s, n, at.SURGE, stride, at.B)
@@ -132,6 +151,7 @@ def refresh(s: State, n: int, broad: bool, lone: bool, p: Any) -> None:
             rough, excess = load(s, (at.D, f)), load(s, (at.F, f)) - load(s, (at.C, f))
             raised = excess > rough * p.raised_roughness + load(s, (at.H, f)) * p.raised_noise
             store(s, (at.RAISED, f), where(raised, load(s, (at.C, f)), np.inf))
+            store(s, (at.PROMINENCE, f), where(raised, excess / (rough + load(s, (at.H, f)) * 0.2), 0.0))
             store(s, (at.RAISED_SPREAD, f), rough * p.raised_spread)
             sway = maximum(load(s, (at.A, f)) * p.sway_allowance, 1.0)
             surge = maximum(load(s, (at.B, f)) * p.surge_allowance, 1.0)

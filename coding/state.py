@@ -36,6 +36,8 @@ PER_SWAY, PER_SURGE, OWN_GAIN, SHARED_GAIN = (next(_rows) for _ in range(4))
 RAISED, RAISED_SPREAD = next(_rows), next(_rows)  # for a band that stands above the spectrum
 FLOOR = next(_rows)  # the noise of the wider spectrum, which no band of interference lifts
 NOISY = next(_rows)  # the channel's own noise over that
+KINK = next(_rows)  # how sharply the level bends here, against how much it does nearby
+PROMINENCE = next(_rows)  # how far a raised band stands out, against the wider spectrum's roughness
 RECENT, LASTING, ONSET, AREA, RESTLESS, STRENGTH = (next(_rows) for _ in range(6))  # sums over past rows
 A, B, C, D, E, F, G, H = (next(_rows) for _ in range(8))  # scratch
 Z = next(_rows)  # four rings, each of the last `RING` rows: scores against the background,
@@ -110,6 +112,7 @@ class Tuning(Settings):
     odd: float = 7.0
     dip: float = 2.0  # a channel further below its neighbours than this keeps its own level
     odd_spread: float = 2.0
+    kink_noise: float = 0.1
     raised_roughness: float = 8.0
     raised_noise: float = 1.5
     raised_spread: float = 2.5

@@ -52,7 +52,13 @@ def _baseline(rng: np.random.Generator, times: int, channels: int) -> tuple[NDAr
     in_band = stations[stations[:, 0] <= freqs[-1]]  # hera_sim fails on a station just above its last channel
     added = rfi.rfi_stations(lsts, freqs, stations=[rfi.RfiStation(*station) for station in in_band])
     added += rfi.rfi_dtv(
-        lsts, freqs, dtv_band=(0.174, 0.214), dtv_channel_width=0.08, dtv_chance=0.025, dtv_strength=RFI_JY, dtv_std=200.0
+        lsts,
+        freqs,
+        dtv_band=(0.174, 0.214),
+        dtv_channel_width=0.08,
+        dtv_chance=0.025,
+        dtv_strength=RFI_JY,
+        dtv_std=200.0,
     )
     added += rfi.rfi_impulse(lsts, freqs, impulse_chance=0.005, impulse_strength=RFI_JY)
     added += rfi.rfi_scatter(lsts, freqs, scatter_chance=0.0008, scatter_strength=RFI_JY, scatter_std=200.0)

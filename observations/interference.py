@@ -79,7 +79,9 @@ def burst(rng: np.random.Generator, times: int, channels: int) -> Envelope:
     width = between(rng, 24, 4 * channels + 24)
     spectrum = _profile(rng, channels, width) if rng.random() < 0.8 else np.ones(channels, np.float32)
     if rng.random() < 0.3:
-        spectrum *= np.exp(rng.uniform(0, 1) * (1 + np.cos(np.arange(channels) / between(rng, 5, 200) + rng.uniform(0, 7))))
+        spectrum *= np.exp(
+            rng.uniform(0, 1) * (1 + np.cos(np.arange(channels) / between(rng, 5, 200) + rng.uniform(0, 7)))
+        )
     return np.outer(_span(rng, times, length), spectrum * strength(rng))
 
 

@@ -56,10 +56,14 @@ def _cross_correlation(rng: np.random.Generator, envelope: Image) -> Image:
     for _ in range(rng.integers(0, 5)):
         rate, delay = rng.normal(size=2) * [between(rng, 3e-4, 8e-3), between(rng, 5e-4, 1.2e-2)]
         along = np.exp(2j * np.pi * (rate * np.arange(times) + rng.random())) * brightest * between(rng, 0.05, 1)
-        vis += np.outer(along.astype(np.complex64), np.exp(2j * np.pi * delay * np.arange(channels)).astype(np.complex64))
-    if rng.random() < 0.15:  # crosstalk
+        vis += np.outer(
+            along.astype(np.complex64), np.exp(2j * np.pi * delay * np.arange(channels)).astype(np.complex64)
+        )
+    if rng.random() < 0.25:  # crosstalk
         scale = between(rng, 1, 30)
-        vis += between(rng, 0.3, 100) * (_wander(rng, channels, scale) + np.complex64(1j) * _wander(rng, channels, scale))
+        vis += between(rng, 0.3, 100) * (
+            _wander(rng, channels, scale) + np.complex64(1j) * _wander(rng, channels, scale)
+        )
 
     t, f = np.nonzero(envelope)
     style = rng.random()
@@ -68,7 +72,9 @@ def _cross_correlation(rng: np.random.Generator, envelope: Image) -> Image:
     elif style < 0.85:  # a fixed transmitter, turned by fringe stopping
         phasor = np.exp(2j * np.pi * (rng.random(channels)[f] + t * rng.normal() * between(rng, 1e-3, 0.3)))
     else:  # noise-like modulation
-        phasor = (rng.normal(size=t.size) + 1j * rng.normal(size=t.size)) * 0.5 + np.exp(2j * np.pi * rng.random(t.size))
+        phasor = (rng.normal(size=t.size) + 1j * rng.normal(size=t.size)) * 0.5 + np.exp(
+            2j * np.pi * rng.random(t.size)
+        )
     vis[t, f] += envelope[t, f] * phasor
     return np.abs(vis) + RAYLEIGH_DEVIATION * _pulses(rng, times, channels)
 
@@ -85,10 +91,14 @@ def _total_power(rng: np.random.Generator, envelope: Image) -> Image:
         power = np.float32(level) + _correlate(rng, _noise(rng, times, channels))
     room = level / 8
     if rng.random() < 0.6:  # gain drift
-        power += min(between(rng, 0.3, 100), room) * _surface(rng, times, channels, between(rng, 15, 300), between(rng, 30, 2000))
-    if rng.random() < 0.2:  # gain jitter from one integration to the next
+        power += min(between(rng, 0.3, 100), room) * _surface(
+            rng, times, channels, between(rng, 15, 300), between(rng, 30, 2000)
+        )
+    if rng.random() < 0.25:  # gain jitter from one integration to the next
         jitter = _noise(rng, times) + rng.uniform(0, 2) * _wander(rng, times, between(rng, 1, 10))
-        power += min(between(rng, 0.2, 8), room) * np.outer(jitter, 1 + 0.3 * _wander(rng, channels, between(rng, 20, 300)))
+        power += min(between(rng, 0.2, 8), room) * np.outer(
+            jitter, 1 + 0.3 * _wander(rng, channels, between(rng, 20, 300))
+        )
     if rng.random() < 0.15:  # each channel's own slow wander
         own = np.cumsum(_noise(rng, times, channels), 0) * np.float32(between(rng, 0.02, 0.3))
         power += own
@@ -104,7 +114,15 @@ def _total_power(rng: np.random.Generator, envelope: Image) -> Image:
 
 def _bandpass(rng: np.random.Generator, channels: int) -> Image:
     f = np.arange(channels)
-    gain = np.exp(between(rng, 0.02, 0.8) * _wander(rng, channels, channels / between(rng, 1, 8))) * between(rng, 1e-6, 1e6)
+    gain = np.exp(between(rng, 0.02, 0.8) * _wander(rng, channels, channels / between(rng, 1, 8))) * between(
+        rng, 1e-6, 1e6
+    )
+    if rng.random() < 0.3:  # a sky that is far brighter at one end
+        gain *= np.linspace(1, rng.uniform(1.2, 2.5), channels)[:: rng.choice([-1, 1])] ** -2.5
+    if rng.random() < 0.15:  # humps a few channels wide
+        gain *= np.exp(between(rng, 0.03, 0.6) * _wander(rng, channels, between(rng, 2, 12)))
+    if rng.random() < 0.08:  # two receivers side by side
+        gain[rng.integers(channels) :] *= between(rng, 0.3, 3)
     if rng.random() < 0.25:  # standing waves
         gain *= 1 + between(rng, 0.005, 0.25) * np.sin(2 * np.pi * (f / between(rng, 8, 100) + rng.random()))
     if rng.random() < 0.15:  # channels with gains of their own
@@ -113,9 +131,9 @@ def _bandpass(rng: np.random.Generator, channels: int) -> Image:
         width = rng.choice([16, 32, 64, 128])
         gain *= np.exp(rng.normal(size=channels)[f // width] * between(rng, 0.002, 0.2))
         gain *= 1 - rng.uniform(0, 0.4) * (2 * (f % width + 0.5) / width - 1) ** 4
-    if rng.random() < 0.35:  # steep band edges
+    if rng.random() < 0.4:  # steep band edges
         for distance in f, f[::-1]:
-            rise = (distance - rng.uniform(0, 0.1) * channels) / between(rng, 0.3, 1 + channels / 50)
+            rise = (distance - rng.uniform(0, 0.1) * channels) / between(rng, 0.3, 2 + channels / 40)
             gain *= between(rng, 1e-4, 0.1) + 0.5 * (1 + np.tanh(rise / 2))
     return gain.astype(np.float32)
 
@@ -140,7 +158,9 @@ def _record(rng: np.random.Generator, image: Image) -> Image:
         image[:, rng.random(channels) < 0.03] = np.nan
         for _ in range(rng.integers(4)):
             t, f = rng.integers(times), rng.integers(-channels // 2, channels)
-            image[t : t + round(between(rng, 1, 50)), max(f, 0) : max(f + round(between(rng, 8, 2 * channels + 8)), 0)] = np.nan
+            image[
+                t : t + round(between(rng, 1, 50)), max(f, 0) : max(f + round(between(rng, 8, 2 * channels + 8)), 0)
+            ] = np.nan
     return image.astype(np.float32)
 
 

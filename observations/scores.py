@@ -32,6 +32,10 @@ class Counts:
         return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
     @property
+    def total(self) -> int:
+        return sum(astuple(self))
+
+    @property
     def precision(self) -> float:
         return _share(self.hits, self.hits + self.false_alarms)
 
@@ -45,7 +49,7 @@ class Counts:
 
     @property
     def accuracy(self) -> float:
-        return _share(self.hits + self.passes, sum(astuple(self)))
+        return _share(self.hits + self.passes, self.total)
 
     @property
     def false_alarm_rate(self) -> float:

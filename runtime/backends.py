@@ -77,6 +77,8 @@ class LavaRun:
 
     def __init__(self, backend: "LavaBackend", network: Network, reset_every: int | None, taps: list[int]) -> None:
         check_start_up(network)
+        if backend.board:
+            backend.board.admit(network, reset_every)
         self._backend, self._network, self._patience = backend, network, backend.patience(network)
         self._lags = [lags(network)[k] for k in taps]
         self._window = self._period = reset_every or 0
@@ -86,6 +88,8 @@ class LavaRun:
         if reset_every and backend.board:
             self._period = 1 << (self._period - 1).bit_length()
         self._chunk = min(max(_CHUNK_VALUES // max(map(math.prod, network.shapes)), 1), 1024)
+        if backend.board and backend.board.probe_steps:  # the probes span one uninterrupted run
+            self._chunk = backend.board.probe_steps
         self._steps, self._fed, self._given = 0, 0, 0
         self._ready = [np.zeros((0, *network.shapes[k + 1]), bool) for k in taps]
         self._layouts = Layout(network.input_shape), Layout(network.output_shape)
@@ -129,12 +133,19 @@ class LavaRun:
     def last_layers(self) -> list[NDArray[np.bool_]]:
         """End the run, and return the steps that were still in the pipeline."""
         self._idle(max(self._lags))
-        self._backend.measurements.append(self._call("stop") | {"steps": self._steps})
+        self._call("stop")
         return self._take()
+
+    def probe(self, inputs: NDArray[Any]) -> dict[str, Any]:
+        """End the run with packed inputs whose output is dropped, and return what the board measured."""
+        self._call("run", self._layouts[0].unpack(inputs))
+        return dict(self._call("stop"))
 
     def push(self, inputs: NDArray[Any]) -> Words:
         source, target = self._layouts
-        return target.pack(self.layers(source.unpack(inputs) if self._network.takes_spikes else source.gather(inputs))[-1])
+        return target.pack(
+            self.layers(source.unpack(inputs) if self._network.takes_spikes else source.gather(inputs))[-1]
+        )
 
     def finish(self) -> Words:
         return self._layouts[1].pack(self.last_layers()[-1])
@@ -150,7 +161,6 @@ class LavaBackend(Backend):
         require(f"the {self.name} backend", "lava", "torch")
         if board:
             board.check()
-        self.measurements: list[dict[str, Any]] = []  # of each finished run
         self._supervisor: Supervisor | None = None
 
     @property
@@ -170,7 +180,12 @@ class LavaBackend(Backend):
     def trace(self, network: Network, values: Any, reset_every: int | None = None) -> list[NDArray[np.bool_]]:
         """Every layer's spikes for one whole run."""
         run = LavaRun(self, network, reset_every, list(range(len(network.layers))))
-        return [np.concatenate(pair) for pair in zip(run.layers(network.prepare(values)), run.last_layers(), strict=True)]
+        return [
+            np.concatenate(pair) for pair in zip(run.layers(network.prepare(values)), run.last_layers(), strict=True)
+        ]
+
+    def probe(self, network: Network, inputs: NDArray[Any], reset_every: int | None) -> dict[str, Any]:
+        return LavaRun(self, network, reset_every, [len(network.layers) - 1]).probe(inputs)
 
     def close(self) -> None:
         if self._supervisor is not None:

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from observations.frequencies import ranges_of, within
 from runtime.backends import Backend, open_backend
 from runtime.streams import BLOCK, FOUND, Flags, Stream, Verdicts, as_flags
 from sim.model import Model, load_model
@@ -19,7 +19,6 @@ from sim.network import BIASES, SCALE, Network
 
 MAX_CHANNELS = 2**18
 SENSITIVITIES = (1e-4, 1e4)
-Protect = Iterable[tuple[int, int]]
 
 
 def cores() -> int:
@@ -50,25 +49,17 @@ def check_samples(data: Any, mask: Any) -> tuple[NDArray[Any], Flags | None]:
         try:
             mask = np.broadcast_to(np.asarray(mask, bool), array.shape)
         except ValueError:
-            raise ValueError(f"the mask has the shape {np.shape(mask)}, the data {array.shape}; make them agree") from None
+            raise ValueError(
+                f"the mask has the shape {np.shape(mask)}, the data {array.shape}; make them agree"
+            ) from None
     if np.ma.is_masked(data):
         mask = data.mask if mask is None else mask | data.mask
     return array, mask
 
 
-def protected_channels(ranges: Protect, channels: int) -> Flags:
-    """The channels within any (first, last) range."""
-    protected = np.zeros(channels, bool)
-    for pair in ranges:
-        if np.shape(pair) != (2,) or np.asarray(pair).dtype.kind not in "iu" or not 0 <= pair[0] <= pair[1] < channels:
-            raise ValueError(f"protect takes (first, last) pairs of channels from 0 to {channels - 1}, not {pair!r}")
-        protected[pair[0] : pair[1] + 1] = True
-    return protected
-
-
-def spare(verdicts: Verdicts, protected: Flags) -> Verdicts:
+def spare(verdicts: Verdicts, protected: Flags | None) -> Verdicts:
     """Withdraw the detections in protected channels."""
-    if protected.any():
+    if protected is not None and protected.any():
         verdicts &= np.where(protected, np.uint8(0xFF ^ FOUND), np.uint8(0xFF))
     return verdicts
 
@@ -106,7 +97,9 @@ class Detector:
 
         def run(part: slice, helper: ThreadPoolExecutor | None = None) -> None:
             length = times if len(out[part]) > times else None
-            self.stream(channels, length).push(rows[part], None if masks is None else masks[part], True, out[part], helper)
+            self.stream(channels, length).push(
+                rows[part], None if masks is None else masks[part], True, out[part], helper
+            )
 
         threads = min(threads, data.size // (2 * BLOCK)) if self.backend.parallel else 1
         streams = len(rows) // times
@@ -121,9 +114,8 @@ class Detector:
                 list(pool.map(run, [slice(start, start + step) for start in range(0, len(rows), step)]))
         return verdicts
 
-    def flag(self, data: Any, mask: Any = None, protect: Protect = (), threads: int | None = None) -> Flags:
+    def flag(self, data: Any, mask: Any = None, protected: Flags | None = None, threads: int | None = None) -> Flags:
         array, mask = check_samples(data, mask)
-        protected = protected_channels(protect, array.shape[-1])
         return as_flags(spare(self.judge(array, mask, threads or cores()), protected))
 
 
@@ -140,12 +132,12 @@ class Flagger:
         model: str | Path | Model = "default",
         backend: str = "fast",
         sensitivity: float = 1,
-        protect: Protect = (),
+        protect: Any = (),
     ) -> None:
         if not isinstance(n_channels, int | np.integer) or not 1 <= n_channels <= MAX_CHANNELS:
             raise ValueError(f"n_channels must be a whole number from 1 to {MAX_CHANNELS:,}, not {n_channels!r}")
         self.n_channels = int(n_channels)
-        self._protected = protected_channels(protect, n_channels)
+        self._protected = within(ranges_of(protect), n_channels, None)
         self._detector = Detector(model, backend, sensitivity)
         self._stream: Stream | None = None
 

@@ -1,5 +1,6 @@
 """Counting what a chip would do: spikes, messages, and each core's synaptic operations. Zero weights cost nothing."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,7 +96,9 @@ class _FanOut:
 
 def core_neurons(placed: Placed) -> NDArray[np.int64]:
     """The neurons on each of a layer's cores, in the order of `Activity.synaptic_ops`."""
-    channels, rows, columns = (np.diff([*range(0, n, part), n]) for n, part in zip(placed.image, placed.box, strict=True))
+    channels, rows, columns = (
+        np.diff([*range(0, n, part), n]) for n, part in zip(placed.image, placed.box, strict=True)
+    )
     return np.einsum("i,j,k->ijk", rows, columns, channels).ravel()
 
 
@@ -113,8 +116,14 @@ class Meter:
             if isinstance(layer, Dense) and layer.feedback is not None:
                 self._fan_outs.append((k + 1, k, _FanOut(layer, layer.feedback, layouts[k + 1], placed)))
 
-    def advance(self, inputs: NDArray[Any]) -> Activity:
-        """`inputs` are packed, as for `Simulator.advance`. An input layer's values count as spikes where not 0."""
+    def run(self, inputs: NDArray[Any], exposure: int = 1) -> Iterator[Activity]:
+        """Run packed inputs from rest, some whole exposures at a time."""
+        self.simulator.reset()
+        steps = exposure * -(-self.simulator.block // exposure)
+        return (self._advance(inputs[start : start + steps]) for start in range(0, len(inputs), steps))
+
+    def _advance(self, inputs: NDArray[Any]) -> Activity:
+        """An input layer's values count as spikes where they are not 0."""
         steps, words = len(inputs), [inputs, *self.simulator.advance(inputs)]
         operations = [np.zeros((steps, placed.cores), np.int32) for placed in self._placed]
         messages, spikes = np.zeros((len(operations), steps), np.int32), np.zeros((len(words), steps), np.int32)

@@ -1,9 +1,9 @@
 """From counted activity to estimated time and energy, for each exposure and as a range.
 
-    step    = max(the busiest core's updates and synaptic operations, the input link) + barrier
-    period  = the steps of one exposure
-    latency = period + one more mean step for each layer that the spikes must cross
-    energy  = each kind of event times its cost + static power * period
+step    = max(the busiest core's updates and synaptic operations, the input link) + barrier
+period  = the steps of one exposure
+latency = period + one more mean step for each layer that the spikes must cross
+energy  = each kind of event times its cost + static power * period
 """
 
 import math
@@ -46,7 +46,9 @@ class Estimate:
 
     @property
     def static_w(self) -> Reals:
-        chip, core = (np.array(f.range) for f in (self.profile.power.static_per_chip, self.profile.power.static_per_core))
+        chip, core = (
+            np.array(f.range) for f in (self.profile.power.static_per_chip, self.profile.power.static_per_core)
+        )
         return np.asarray(self.placement.chips * chip + self.placement.cores * core)
 
     @property
@@ -80,9 +82,9 @@ def _step_times(activity: Activity, neurons: NDArray[np.int64], profile: Profile
 
 
 def estimate(
-    network: Network, profile: Profile, blocks: Iterable[NDArray[Any]], exposure: int = 1, reset_every: int | None = None
+    network: Network, profile: Profile, runs: Iterable[NDArray[Any]], exposure: int = 1, reset_every: int | None = None
 ) -> Estimate:
-    """Run packed `blocks` of whole exposures on the fast simulator, and cost what happens."""
+    """Run each array of packed input from rest on the fast simulator, and cost what happens."""
     placement = place(network, profile)
     meter, unit_j = Meter(network, placement, reset_every), _unit_energies(network, profile)
     neurons = np.concatenate([core_neurons(placed) for placed in placement.layers])
@@ -90,8 +92,7 @@ def estimate(
     periods, energies = [], []
     counts, core_ops = np.zeros(unit_j.shape[:2]), [np.zeros(placed.cores) for placed in placement.layers]
     input_spikes = link_bound = 0
-    for block in filter(len, blocks):
-        activity = meter.advance(block)
+    for activity in (activity for inputs in runs for activity in meter.run(inputs, exposure)):
         core, link = _step_times(activity, neurons, profile)
         steps = np.maximum(core, link).T + profile.time.barrier.range
         operations = np.column_stack([ops.sum(1) for ops in activity.synaptic_ops])

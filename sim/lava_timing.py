@@ -26,7 +26,9 @@ def check_start_up(network: Network) -> None:
     if not network.has_spikes_in_flight:
         return
     early = np.zeros((0, *network.input_shape), bool)
-    for number, (layer, shape, lag) in enumerate(zip(network.layers, network.shapes[1:], lags(network), strict=True), 1):
+    for number, (layer, shape, lag) in enumerate(
+        zip(network.layers, network.shapes[1:], lags(network), strict=True), 1
+    ):
         inputs = np.concatenate([np.zeros((lag - len(early), *early.shape[1:]), bool), early])
         early = LayerState(layer, shape).run(inputs).spikes
         if isinstance(layer, Dense) and (

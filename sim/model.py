@@ -37,6 +37,14 @@ class Model:
         if self.coding is not None:
             self.coding.check_ends(self.network.input_shape, self.network.output_shape)
 
+    def at_width(self, channels: int | None) -> Network:
+        """The network for a band of another width; None keeps its own."""
+        if channels is not None and not (self.coding and self.coding.fits_any_width):
+            raise ValueError(
+                f"--channels is for a convolutional flagger, and {self.name} has a fixed input; leave it out"
+            )
+        return self.network if channels is None else self.network.with_width(channels)
+
     def write(self, path: Path) -> None:
         extra = _Extra(coding=self.coding, training=self.training)
         with h5py.File(path, "w") as handle:

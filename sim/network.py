@@ -278,7 +278,9 @@ class Network:
             return self.layers[0].drive(array)
         spikes = array.astype(bool, copy=False)
         if spikes is not array and (bad := spikes != array).any():
-            raise ValueError(f"the input holds {array[bad].flat[0]:g}, and Loihi's spikes are 0 or 1; threshold it first")
+            raise ValueError(
+                f"the input holds {array[bad].flat[0]:g}, and Loihi's spikes are 0 or 1; threshold it first"
+            )
         return spikes
 
 

@@ -12,7 +12,20 @@ from typing import Any
 import h5py
 import numpy as np
 
-from sim.network import MAX_DELAY, MAX_LAYERS, MAX_NEURONS, SCALE, Conv, Dense, Input, Layer, Network, Shape, integers, naming
+from sim.network import (
+    MAX_DELAY,
+    MAX_LAYERS,
+    MAX_NEURONS,
+    SCALE,
+    Conv,
+    Dense,
+    Input,
+    Layer,
+    Network,
+    Shape,
+    integers,
+    naming,
+)
 from spikeflag_base.names import locate
 
 FORMAT_VERSION = 1
@@ -168,7 +181,9 @@ def read(handle: h5py.File, count: int | None = None, input_shape: Shape | None 
     network = Network(input_shape or (1,), tuple(layers), int(shift))
     for number, (said, found) in enumerate(zip(declared, network.shapes[1:], strict=True), 1):
         if said != found:
-            raise ValueError(f"layer {number}: it declares the shape {said}, and its weights give {found}; export again")
+            raise ValueError(
+                f"layer {number}: it declares the shape {said}, and its weights give {found}; export again"
+            )
     return network
 
 
@@ -177,12 +192,16 @@ def opened(source: str | Path) -> Iterator[h5py.File]:
     """Open a model by its path or bundled name. Whatever is wrong with it becomes a ValueError that names it."""
     path = locate(source, BUNDLED, ".net", "model")
     if not h5py.is_hdf5(path):
-        raise ValueError(f"{source} is no netx HDF5 model; if it is a checkpoint, run: python -m export.to_netx {source}")
+        raise ValueError(
+            f"{source} is no netx HDF5 model; if it is a checkpoint, run: python -m export.to_netx {source}"
+        )
     try:
         with h5py.File(path, "r") as handle:
             version = str(handle[GROUP].attrs.get("format_version") if GROUP in handle else FORMAT_VERSION)
             if version != str(FORMAT_VERSION):
-                raise ValueError(f"it has the format version {version}, and we read {FORMAT_VERSION}; upgrade spikeflag")
+                raise ValueError(
+                    f"it has the format version {version}, and we read {FORMAT_VERSION}; upgrade spikeflag"
+                )
             yield handle
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from None

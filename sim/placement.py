@@ -56,7 +56,9 @@ def _needs(layer: Layer, source: Shape, fan_in: int, box: Box) -> Box:
     axons = fan_in
     if isinstance(layer, Conv):
         axes = zip(sizes, source[1:], layer.weight.shape[2:], layer.stride, layer.dilation, strict=True)
-        seen = (min((size - 1) * step + (taps - 1) * gap + 1, size * taps, whole) for size, whole, taps, step, gap in axes)
+        seen = (
+            min((size - 1) * step + (taps - 1) * gap + 1, size * taps, whole) for size, whole, taps, step, gap in axes
+        )
         per_group = layer.features // layer.groups
         groups = -(-channels // per_group) + bool(channels % per_group and per_group % channels)
         axons = layer.weight.shape[1] * min(groups, layer.groups) * math.prod(seen)
@@ -66,7 +68,9 @@ def _needs(layer: Layer, source: Shape, fan_in: int, box: Box) -> Box:
 def _even_parts(size: int) -> list[int]:
     """The sizes of a part, for every number of equal parts, largest first."""
     root = math.isqrt(size) + 1
-    return sorted({-(-size // parts) for parts in range(1, root + 1)} | set(range(1, min(root, size) + 1)), reverse=True)
+    return sorted(
+        {-(-size // parts) for parts in range(1, root + 1)} | set(range(1, min(root, size) + 1)), reverse=True
+    )
 
 
 def _place(number: int, layer: Layer, source: Shape, target: Shape, limits: Limits, name: str) -> Placed:

@@ -1,8 +1,8 @@
 """The reference simulator: Loihi's integer arithmetic in plain NumPy. With `trunc` rounding towards zero:
 
-    u = trunc(u * (4096 - current_decay) / 4096) + 64 * (W @ spikes)        wraps at 24 bits
-    v = trunc(v * (4096 - voltage_decay) / 4096) + u + 64 * bias            saturates at 24 bits
-    spike = v > 64 * threshold;  v = 0 where spike
+u = trunc(u * (4096 - current_decay) / 4096) + 64 * (W @ spikes)        wraps at 24 bits
+v = trunc(v * (4096 - voltage_decay) / 4096) + u + 64 * bias            saturates at 24 bits
+spike = v > 64 * threshold;  v = 0 where spike
 """
 
 from typing import Any, NamedTuple

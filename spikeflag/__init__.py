@@ -1,0 +1,28 @@
+"""Spiking networks from SLAYER training to Loihi-style hardware, and a live flagger of radio interference."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from spikeflag import shadowing
+
+if TYPE_CHECKING:
+    from observations.flag_file import read_flags
+    from runtime.detector import Flagger
+    from spikeflag.api import flag
+
+__all__ = ["Flagger", "flag", "read_flags"]
+_HOMES = {"flag": "spikeflag.api", "Flagger": "runtime.detector", "read_flags": "observations.flag_file"}
+
+shadowing.check()
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `spikeflag --help` loads no compiler."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'spikeflag' has no attribute {name!r}")
+    globals()[name] = value = getattr(importlib.import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

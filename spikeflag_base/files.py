@@ -14,7 +14,7 @@ def check_writable(path: Path) -> None:
         raise IsADirectoryError(f"{path} is a folder; name a file to write")
     if not folder.is_dir():
         raise FileNotFoundError(f"cannot write {path}: the folder {folder} does not exist; create it first")
-    if not os.access(folder, os.W_OK):
+    if not (os.access(folder, os.W_OK) and folder.stat().st_mode & 0o222):
         raise PermissionError(f"cannot write {path}: the folder {folder} is read-only; choose another with -o")
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 def suggest(word: str, known: Iterable[str]) -> str:
     """The remedy for a word that is not among `known`."""
     choices = sorted(known)
-    close = difflib.get_close_matches(word.lower(), choices, 1)
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = [by_lower[near] for near in difflib.get_close_matches(word.lower(), by_lower, 1)]
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
 
 

@@ -23,7 +23,10 @@ def _conv(rng, shape):
     channels, height, width = shape
     groups = int(rng.choice([g for g in (1, 1, 2, 3, channels) if channels % g == 0]))
     padding, dilation = rng.integers(0, 3, 2), rng.integers(1, 3, 2)
-    taps = [rng.integers(1, min((n + 2 * p - 1) // d + 1, 4) + 1) for n, p, d in zip((height, width), padding, dilation, strict=True)]
+    taps = [
+        rng.integers(1, min((n + 2 * p - 1) // d + 1, 4) + 1)
+        for n, p, d in zip((height, width), padding, dilation, strict=True)
+    ]
     features = groups * int(rng.choice([1, 2, 3, 5, 17] if groups < 4 else [1, 2]))
     return Conv(
         weight=_weights(rng, features, channels // groups, *taps), threshold=0, current_decay=_decay(rng),
@@ -52,13 +55,21 @@ def random_network(seed, steps=96):
     layers, spikes = [], values
     for number in range(rng.integers(1, 5)):
         if number == 0 and rng.random() < 0.2:
-            layer = Input(weight=rng.choice([32, 64, 128]), offset=2 * rng.integers(5), threshold=0, current_decay=_decay(rng), voltage_decay=_decay(rng))
+            layer = Input(
+                weight=rng.choice([32, 64, 128]),
+                offset=2 * rng.integers(5),
+                threshold=0,
+                current_decay=_decay(rng),
+                voltage_decay=_decay(rng),
+            )
             values = values * rng.uniform(-1, 3, values.shape).astype(np.float32)
             spikes = layer.drive(values)
         else:
             layer = (_conv if spikes.ndim == 4 and rng.random() < 0.7 else _dense)(rng, spikes.shape[1:])
             if rng.random() < 0.4:
-                layer = dataclasses.replace(layer, bias=rng.integers(-20, 10, layer.features) * (np.arange(layer.features) > 0))
+                layer = dataclasses.replace(
+                    layer, bias=rng.integers(-20, 10, layer.features) * (np.arange(layer.features) > 0)
+                )
         target = layer.output_shape(spikes.shape[1:])
         voltage = LayerState(layer, target).run(spikes).voltage
         level = np.quantile(voltage[voltage > 0], 0.7) if (voltage > 0).any() else 0

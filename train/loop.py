@@ -12,10 +12,10 @@ import torch
 from sim.model import Model
 from spikeflag_base.files import check_writable
 from train import checkpoint, fused
-from train.flagging import FlaggingTask
 from train.network import SpikingNetwork
 from train.quantise import quantise
 from train.recipe import Recipe, Training
+from train.tasks import task_for
 
 SAVE_EVERY_S = 20.0
 Progress = Callable[[int, float], None]  # told the steps done and the recent loss
@@ -38,7 +38,7 @@ def _earlier_run(recipe: Recipe, path: Path) -> dict[str, Any] | None:
 
 def train(recipe: Recipe, path: Path, progress: Progress = lambda step, loss: None) -> dict[str, Any]:
     """Train into the checkpoint at `path`, going on from it if it exists. Returns the record of the run."""
-    training, task = recipe.training, FlaggingTask(recipe)
+    training, task = recipe.training, task_for(recipe)
     check_writable(path)
     torch.manual_seed(training.seed)
     network = SpikingNetwork(recipe.layers, task.input_shape)

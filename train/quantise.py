@@ -114,7 +114,9 @@ def _layer(block: Any, shape: Shape) -> Layer:
     if isinstance(block, _BLOCKS.Recurrent):
         if block.bias is not None:
             raise ValueError("netx has no place for a Recurrent block's `bias`; give the neuron a norm instead")
-        weight, feedback = (_weights(s, block.neuron)[..., 0, 0] for s in (block.input_synapse, block.recurrent_synapse))
+        weight, feedback = (
+            _weights(s, block.neuron)[..., 0, 0] for s in (block.input_synapse, block.recurrent_synapse)
+        )
         return Dense(weight=weight, feedback=feedback, **_neurons(block.neuron))  # type: ignore[arg-type]
     if not isinstance(block, _BLOCKS.Dense | _BLOCKS.Conv):
         kind = type(block)
@@ -161,7 +163,9 @@ def quantise(blocks: Sequence[Any], input_shape: Shape) -> Quantised:
             if block.delay is not None and not isinstance(block, _BLOCKS.Input):
                 axonal = _array(block.delay.delay).clip(0, block.delay.max_delay).astype(np.int64)
                 if isinstance(layer, Dense) and layer.feedback is None and not layer.bias.any():
-                    total = np.broadcast_to(axonal[:, None], layer.weight.shape) + (0 if layer.delay is None else layer.delay)
+                    total = np.broadcast_to(axonal[:, None], layer.weight.shape) + (
+                        0 if layer.delay is None else layer.delay
+                    )
                     if total.max() <= MAX_DELAY:
                         layer, axonal = dataclasses.replace(layer, delay=total), np.zeros(1, np.int64)
                 late = late + axonal

@@ -71,6 +71,11 @@ class Recipe(Settings):
     layers: list[LayerRecipe] = Field(min_length=1, max_length=MAX_LAYERS)
     training: Training = Training()
 
+    def with_training(self, **changes: object) -> "Recipe":
+        """The recipe with other training settings; None keeps a setting."""
+        changes = {name: value for name, value in changes.items() if value is not None}
+        return self.model_copy(update={"training": self.training.model_copy(update=changes)})
+
 
 def load_recipe(source: str | Path) -> Recipe:
     """A recipe by its path or bundled name."""

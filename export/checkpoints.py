@@ -1,0 +1,58 @@
+"""From a checkpoint to a proven model file."""
+
+from pathlib import Path
+from typing import Any
+
+from export import foreign
+from export.proof import chain, prove
+from export.summary import summarise
+from sim.lava_timing import check_start_up
+from sim.model import Model
+from sim.network import Shape
+from spikeflag_base.files import atomic, check_apart, check_writable
+from train import checkpoint
+from train.network import SpikingNetwork
+from train.quantise import quantise
+from train.tasks import task_for
+
+CHANNELS = 512  # the width at which a model that fits any band is written, unless the user names one
+
+
+def export(
+    source: Path,
+    output: Path,
+    channels: int | None = None,
+    trust: bool = False,
+    module_spec: str | None = None,
+    input_shape: Shape | None = None,
+    inputs: Any = None,
+) -> dict[str, Any]:
+    """Write `output` once it is proven equal to the checkpoint, and describe it."""
+    check_writable(output)
+    check_apart(output, source)
+    contents = checkpoint.load(source, trust)
+    recipe = checkpoint.recipe_of(contents, source)
+    if (module_spec is None) != (input_shape is None):
+        raise ValueError("--module and --input-shape go together; give both, as in --module mine:Net --input-shape 200")
+    if module_spec and input_shape:
+        module, coding, training = foreign.build_module(module_spec), None, {"module": module_spec}
+    elif recipe:
+        input_shape, coding = task_for(recipe).input_shape, recipe.coding
+        if inputs is not None and coding.fits_any_width:
+            input_shape = (*input_shape[:-1], inputs.shape[-1])
+        module = SpikingNetwork(recipe.layers, input_shape).eval()
+        training = {"recipe": recipe.model_dump(mode="json", exclude={"coding"}), **contents.get("record", {})}
+    else:
+        raise ValueError(
+            f"{source} was not written by spikeflag, so it does not describe its network; "
+            "add --module pkg.mod:Class --input-shape N"
+        )
+    foreign.load_weights(module, contents, input_shape)
+    quantised = quantise(chain(module, input_shape), input_shape)
+    usual = CHANNELS if coding and coding.fits_any_width else None
+    network = Model(quantised.network, coding).at_width(channels or usual)
+    check_start_up(network)
+    with atomic(output) as draft:
+        Model(network, coding, training).write(draft)
+        rates = prove(module, quantised, draft, inputs)
+    return {"model": str(output), "proven_on": ["slayer", "reference", "fast"], **summarise(network, rates)}

@@ -1,0 +1,52 @@
+"""python -m export.to_netx ckpt.pt: quantise a checkpoint, prove the result, and write it as netx HDF5."""
+
+import os
+import sys
+
+if __name__ == "__main__" and sys.path[0] == os.getcwd():  # noqa: PTH109
+    sys.path.append(sys.path.pop(0))  # `python -m` puts the current folder first, where a train.py would shadow ours
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spikeflag_base import terminal
+
+app = terminal.new_app("")
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    sizes = re.split(r"\s*[,xX ]\s*", text.strip("()[], "))
+    if len(sizes) not in (1, 3) or not all(size.isdecimal() and int(size) for size in sizes):
+        raise ValueError(f"--input-shape takes N, or C,H,W for images, without batch or time; not {text!r}")
+    return tuple(map(int, sizes))
+
+
+@app.command()
+def to_netx(
+    checkpoint: Annotated[Path, typer.Argument(help="From `spikeflag train`, or anyone's SLAYER weights.")],
+    output: Annotated[Path, typer.Option("-o", "--output")] = Path("model.net"),
+    channels: Annotated[int | None, typer.Option(min=1, help="The band's width in the file. [default: 512]")] = None,
+    trust: Annotated[bool, typer.Option("--trust", help="Load the checkpoint on a torch older than 2.10.")] = False,
+    module: Annotated[str | None, typer.Option(help="Your network, as pkg.mod:Class, from the current folder.")] = None,
+    input_shape: Annotated[str | None, typer.Option(help="Its input: N, or C,H,W.")] = None,
+    inputs: Annotated[Path | None, typer.Option(help="A .npy of (time, *input) to prove it on as well.")] = None,
+    as_json: terminal.Json = False,
+) -> None:
+    """Write a checkpoint as a netx file, once both are proven to give equal spikes."""
+    from spikeflag_base.arrays import load_array
+    from spikeflag_base.extras import require
+    from spikeflag_base.files import check_exists
+
+    check_exists(checkpoint)
+    shape, own = parse_shape(input_shape) if input_shape else None, load_array(inputs) if inputs else None
+    require("exporting", "torch", "lava")
+    from export import checkpoints, summary
+
+    terminal.report(checkpoints.export(checkpoint, output, channels, trust, module, shape, own), as_json, summary.show)
+
+
+if __name__ == "__main__":
+    terminal.run(app)

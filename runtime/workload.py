@@ -1,0 +1,93 @@
+"""What a model is costed on: packed input spikes from real or simulated data, and the CPU time that they take."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coding.amplitude import amplitudes
+from observations import scenes
+from observations.formats import open_observation
+from observations.samples import sample
+from runtime.detector import Detector
+from sim.fast import Simulator
+from sim.model import Model
+from sim.network import Network
+from spikeflag_base.arrays import load_array
+
+_STREAMS, _SAMPLES_EACH = 16, 1 << 20
+_RANDOM_STEPS = 256
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Each of the `runs` starts from rest. Times are CPU seconds for one exposure, measured here on one core."""
+
+    description: str
+    network: Network
+    runs: list[NDArray[Any]]
+    exposure: int = 1
+    visibilities: int = 0  # in one exposure
+    reset_every: int | None = None
+    cpu_s: dict[str, float] = field(default_factory=dict)  # "encoding" on the host, and the "whole" job on the CPU
+
+
+def _cpu_seconds(work: Callable[[], object], exposures: float) -> float:
+    """The best of three, so that compiling is left out."""
+    times = []
+    for _ in range(3):
+        started = time.thread_time()
+        work()
+        times.append(time.thread_time() - started)
+    return max(min(times), 1e-9) / exposures
+
+
+def of_images(model: Model, images: list[NDArray[Any]], description: str) -> Workload:
+    """(time, frequency) images of one width."""
+    detector, channels = Detector(model), images[0].shape[1]
+    encoder, exposures = detector.coding.encoder(channels), sum(map(len, images))
+
+    def encode() -> list[NDArray[Any]]:
+        return [encoder.push(amplitudes(image), final=True) for image in images]
+
+    cpu_s = {"encoding": _cpu_seconds(encode, exposures)}
+    cpu_s["whole"] = _cpu_seconds(lambda: [detector.judge(image) for image in images], exposures)
+    return Workload(description, model.network.with_width(channels), encode(), 1, channels, None, cpu_s)
+
+
+def _of_spikes(network: Network, path: Path | None, density: float) -> Workload:
+    simulator = Simulator(network)
+    if path:
+        values, description = load_array(path), f"the spikes in {path.name}"
+        values = values[: max(_STREAMS * _SAMPLES_EACH * 16 // max(values[:1].size, 1), 1)] if values.ndim else values
+    else:
+        values = np.random.default_rng(0).random((_RANDOM_STEPS, *network.input_shape), np.float32) < density
+        description = f"random spikes, with {density:.0%} of the inputs firing"
+    packed = simulator.pack(values)
+    cpu_s = {"encoding": 0.0, "whole": _cpu_seconds(lambda: simulator.advance(packed), max(len(packed), 1))}
+    return Workload(description, network, [packed], cpu_s=cpu_s)
+
+
+def workload(model: Model, path: Path | None, channels: int | None = None, density: float = 0.1) -> Workload:
+    """A sample of the file at `path`; without one, simulated scenes, or random spikes for a bare network."""
+    if model.coding is None:
+        return _of_spikes(model.network, path, density)
+    if path is None:
+        channels = channels or model.network.input_shape[-1]
+        times = max(min(256, _SAMPLES_EACH // 4 // channels), 32)
+        images = [
+            scenes.scene("mixed", "test", 0, k, times, max(channels, 2))[0][:, :channels] for k in range(_STREAMS)
+        ]
+        return of_images(model, images, f"{_STREAMS} simulated mixed scenes")
+    with open_observation(path) as observation:
+        images = [amplitudes(found.data, found.old) for found in sample(observation, _STREAMS, _SAMPLES_EACH)]
+    if channels is not None:  # for sizing another band from this one's activity
+        images = [
+            np.pad(image, [(0, 0), (0, max(channels - image.shape[1], 0))], "symmetric")[:, :channels]
+            for image in images
+        ]
+    return of_images(model, images, f"{len(images)} stream{'s' * (len(images) > 1)} of {path.name}")

@@ -1,0 +1,3 @@
+from spikeflag.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""The commands, and the options that several of them share."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from runtime.backends import Backend
+
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A netx file, or a bundled model's name.")]
+BackendName = Annotated[str, typer.Option("--backend", help="fast, lava or loihi2.")]
+Sensitivity = Annotated[float, typer.Option(help="Multiplies the odds of interference: 4 flags more, 0.25 less.")]
+BoardName = Annotated[
+    str | None,
+    typer.Option("--board", help="For loihi2: PARTITION or PARTITION/BOARD from Slurm, or @ADDRESS on Ethernet."),
+]
+
+
+def backend_for(name: str, board: str | None) -> "Backend":
+    from runtime.backends import open_backend
+    from runtime.board import Board
+
+    if board and name != "loihi2":
+        raise ValueError("--board is for --backend loihi2; add that, or leave --board out")
+    return open_backend(name, Board.named(board))

@@ -1,0 +1,99 @@
+"""The engineer's commands: will it fit, how fast, and how much energy."""
+
+import itertools
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from spikeflag.commands import BoardName, ModelArgument
+from spikeflag_base import terminal
+
+DataFile = Annotated[Path | None, Argument(metavar="[FILE]", help="Data to count activity on. [default: simulated]")]
+CpuWatts = Annotated[float, Option(min=0.001, max=1e4, help="The power assumed for one busy CPU core.")]
+_PROFILES = "loihi1, loihi2, oheo-gulch, kapoho-point, or a TOML file."
+
+
+def report(
+    model: ModelArgument,
+    file: DataFile = None,
+    profile: Annotated[list[str] | None, Option(help=f"{_PROFILES} Repeat it to compare. [default: loihi2]")] = None,
+    output: Annotated[Path | None, Option("-o", "--output", help="A .html, .csv or .json file.")] = None,
+    compare: Annotated[list[str] | None, Option(help="Another model to set beside it.")] = None,
+    channels: Annotated[int | None, Option(min=1, max=2**18, help="Cost another band width.")] = None,
+    density: Annotated[float, Option(min=0, max=1, help="The share of a bare network's inputs that fire.")] = 0.1,
+    cpu_watts: CpuWatts = 10.0,
+    backend: Annotated[str, Option(help="fast, or loihi2 to measure on a board as well.")] = "fast",
+    board: BoardName = None,
+    refit: Annotated[Path | None, Option(help="Write the profile, scaled to the board's measurements.")] = None,
+    as_json: terminal.Json = False,
+) -> None:
+    """Estimate a model's cores, latency and energy on a chip, beside measured times on this CPU."""
+    import json
+
+    from hardware_profiles import load_profile
+    from runtime.board import Board
+    from runtime.workload import workload
+    from sim.model import load_model
+    from spikeflag import costing, tables
+    from spikeflag_base.files import atomic, check_apart, check_writable
+    from spikeflag_base.names import choose
+
+    on_board = choose(backend, ("fast", "loihi2"), "backend for a report") == "loihi2"
+    if on_board:
+        Board.named(board).check()
+    elif refit or board:
+        raise ValueError("--refit and --board need a run on a board; add --backend loihi2")
+    for path in filter(None, (output, refit)):
+        check_writable(path)
+        check_apart(path, Path(model), *filter(None, [file]))
+    suffix = choose(output.suffix.lower(), (".html", ".csv", ".json"), "report format") if output else None
+    profiles = [load_profile(name) for name in profile or ["loihi2"]]
+    works = [(m := load_model(name), workload(m, file, channels, density)) for name in [model, *(compare or ())]]
+    measured = [{"measured": costing.measure(work, Board.named(board))} if on_board else {} for _, work in works]
+    reports, results = [], []
+    for ((chosen, work), extra), chip in itertools.product(zip(works, measured, strict=True), profiles):
+        results.append(costing.estimate_for(work, chip))
+        reports.append(costing.figures(chosen, work, results[-1], cpu_watts) | extra)
+    figures = reports[0] | ({"compared": reports[1:]} if len(reports) > 1 else {})
+    if refit:
+        costing.refit(refit, profiles[0], reports[0])
+    if output and suffix == ".html":
+        from spikeflag.pages import cost_sections, write_page
+
+        write_page(output, "spikeflag: hardware report", cost_sections(reports, results))
+    elif output:
+        with atomic(output) as draft:
+            tables.write_csv(draft, reports) if suffix == ".csv" else draft.write_text(json.dumps(figures, indent=1))
+    terminal.report(figures, as_json, lambda _, console: tables.show_costs(reports, console))
+
+
+def size(
+    model: ModelArgument,
+    file: DataFile = None,
+    baselines: Annotated[int | None, Option(min=1, help="[default: the file's]")] = None,
+    channels: Annotated[int | None, Option(min=1, max=2**18, help="[default: the file's]")] = None,
+    polarisations: Annotated[int | None, Option(min=1, help="[default: the file's]")] = None,
+    integration: Annotated[float | None, Option(help="In seconds. [default: the file's]")] = None,
+    profile: Annotated[str, Option(help=_PROFILES)] = "loihi2",
+    cpu_watts: CpuWatts = 10.0,
+    as_json: terminal.Json = False,
+) -> None:
+    """Estimate the chips and watts that a telescope needs to keep up."""
+    from hardware_profiles import load_profile
+    from observations.samples import rates
+    from runtime.detector import Detector
+    from runtime.workload import workload
+    from spikeflag import costing, tables
+
+    given = {"baselines": baselines, "channels": channels, "polarisations": polarisations, "integration": integration}
+    telescope = (rates(file) if file else {}) | {name: value for name, value in given.items() if value is not None}
+    if missing := [name for name in given if name not in telescope]:
+        raise ValueError(f"the telescope's {missing[0]} is not known; give --{missing[0]}")
+    chosen, chip = Detector(model).model, load_profile(profile)
+    work, streams = (
+        workload(chosen, file, int(telescope["channels"])),
+        int(telescope["baselines"] * telescope["polarisations"]),
+    )
+    figures = costing.size(chosen, work, chip, streams, telescope["integration"], cpu_watts)
+    terminal.report(figures | {"telescope": telescope}, as_json, tables.show_size)

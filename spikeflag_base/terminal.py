@@ -1,0 +1,86 @@
+"""How every command behaves at a terminal: one-line errors, JSON alone on stdout, and a tidy end on a signal."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON, and nothing else on stdout.")]
+USER_ERRORS = (ValueError, OSError, ImportError, RuntimeError, MemoryError)
+
+
+def new_app(description: str) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+
+
+def console(stderr: bool = False) -> "Console":
+    """Prints text as it is: names from users' files are never read as markup."""
+    from rich.console import Console
+
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 140
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True, width=width)
+
+
+def complain(error: BaseException, prefix: str = "") -> None:
+    text = "not enough memory; use a smaller input" if isinstance(error, MemoryError) else " ".join(str(error).split())
+    print(f"error: {prefix}{text}", file=sys.stderr)
+
+
+def report(figures: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any], "Console"], None]) -> None:
+    if as_json:
+        print(json.dumps(figures, indent=1, allow_nan=False))
+    else:
+        show(figures, console())
+
+
+@contextlib.contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal's stderr, and a line for each tenth in a log that takes long. Gives `update(done, note)`."""
+    from rich import progress as bars
+
+    columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.TaskProgressColumn()
+    with bars.Progress(
+        *columns, bars.TimeRemainingColumn(), console=console(True), disable=not sys.stderr.isatty(), transient=True
+    ) as bar:
+        task, logged = bar.add_task(title, total=total), 0
+
+        def update(done: int, note: str = "") -> None:
+            nonlocal logged
+            bar.update(task, completed=done, description=f"{title} {note}")
+            if (
+                bar.disable
+                and (tenth := 10 * done // max(total, 1)) > logged
+                and (note or (bar.tasks[0].elapsed or 0) > 5)
+            ):
+                logged = tenth
+                print(f"{title}: {done:,} of {total:,} {note}", file=sys.stderr)
+
+        yield update
+
+
+def run(app: typer.Typer) -> None:
+    """Set SPIKEFLAG_TRACEBACK=1 to see where an error came from."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    try:
+        app()
+    except USER_ERRORS as error:
+        if os.environ.get("SPIKEFLAG_TRACEBACK"):
+            raise
+        complain(error)
+        sys.exit(1)
