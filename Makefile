@@ -20,7 +20,7 @@ lint: setup
 
 .venv/.ready: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --allow-existing .venv
-	$(UV) pip install --compile-bytecode --python .venv -c constraints.txt -e ".[lava,hera,radio,exchange,cluster]" --group dev
+	$(UV) pip install --compile-bytecode --python .venv -c constraints.txt -e ".[lava,hera,radio,exchange,cluster,tune,eeg]" --group dev
 	touch $@
 
 # From another folder, because .python-version breaks python3 for pyenv users who lack 3.10.

@@ -19,24 +19,26 @@ WIRES = 64  # so that one channel's spikes are one machine word
 _REFRESH = 8  # rows between two comparisons of each channel with its neighbours
 
 _EDGES = {
-    "sample": [-8.0, -2.4, 1.1, 1.7, 2.3, 3.0, 4.0, 5.5, 9.0, 30.0],
-    "neighbours": [-3.0, 2.7, 5.0],
-    "recent": [2.0, 3.5, 7.0],
-    "lasting": [1.8, 3.0, 5.0, 12.0],
-    "onset": [4.0, 8.0],
-    "next": [2.0, 3.2, 5.0, 9.0],
-    "below": [1.9, 3.0, 5.0, 9.0],
-    "above": [1.9, 3.0, 5.0, 9.0],
-    "wide": [2.0, 3.2, 6.0],
-    "area_before": [2.0, 3.5, 7.0],
-    "area_next": [2.0, 3.5, 7.0],
-    "track": [2.5, 5.0, 10.0],
-    "restless": [2.2, 4.5, 12.0],
-    "restless_row": [2.0, 4.0],
-    "standing": [0.6, 1.5, 5.0],
-    "strength": [2.2, 4.0, 7.0],
-    "jitter": [2.8, 5.0, 12.0, 60.0],
-    "noisy": [0.25, 0.6, 2.0],
+    "sample": [-7.5, -2.43, 1.32, 2.0, 2.7, 3.67, 5.42, 8.82, 27.5],
+    "neighbours": [-2.94, 2.38, 4.5],
+    "recent": [2.0, 3.8, 7.68],
+    "lasting": [2.8, 5.17, 12.4],
+    "onset": [4.31, 8.41],
+    "next": [2.7, 4.73, 8.99],
+    "below": [1.9, 3.3, 5.3],
+    "above": [1.9, 3.3, 5.3],
+    "wide": [2.6, 5.0],
+    "area_before": [1.9, 3.8, 6.62],
+    "area_next": [1.95, 3.63, 7.51],
+    "track": [2.8, 6.0],
+    "restless": [3.6, 12.8],
+    "restless_row": [2.5, 4.0, 8.0],
+    "standing": [0.55, 1.65],
+    "strength": [2.22, 3.5, 6.68],
+    "jitter": [2.66, 5.5, 50.0],
+    "noisy": [0.247, 0.626, 1.82],
+    "kink": [-20.0, -6.0, 6.0, 20.0],
+    "prominence": [5.0, 12.0, 35.0],
 }
 
 
@@ -67,8 +69,16 @@ class Bands(Settings):
             raise ValueError(f"{count} edges need more than the {WIRES} wires; remove some")
         return edges
 
-    def encoder(self, channels: int, length: int | None = None) -> "Encoder":
-        return Encoder(self, channels, length)
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Its width is only where training and export start from."""
+        return WIRES, 1, 128
+
+    def steps_for(self, channels: int) -> int:
+        return self.exposure
+
+    def codec(self, channels: int, length: int | None = None) -> "BandCodec":
+        return BandCodec(self, channels, length)
 
     def check_ends(self, takes: tuple[int, ...], gives: tuple[int, ...]) -> None:
         """Refuse a network that does not turn each channel's wires into that channel's flag."""
@@ -96,6 +106,11 @@ class Bands(Settings):
         pairs = np.array([(i, part) for i, _, part in both], np.uint32).reshape(-1, 2).view(np.int32)
         ends = np.array([len(halves[0]), len(both)], np.int32)
         return self.tuning.record(), pairs, np.array([edge for _, edge, _ in both], np.float32), ends
+
+
+def wires_of(words: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """Packed spikes with a last axis for the wires."""
+    return np.unpackbits(np.ascontiguousarray(words)[..., None].view(np.uint8), axis=-1, bitorder="little").view(bool)
 
 
 @kernel
@@ -163,7 +178,7 @@ def _feed(
     return done
 
 
-class Encoder:
+class BandCodec:
     """Turns a stream of amplitudes into input spikes, one uint64 of wires per sample. NaN marks an invalid sample.
 
     With `length`, the rows are those of many streams in turn, each that long.
@@ -171,6 +186,7 @@ class Encoder:
 
     def __init__(self, bands: Bands, channels: int, length: int | None = None) -> None:
         self._channels, width = channels, whole_vectors(channels)
+        self.window = length  # steps after which the network returns to rest
         first = aligned_zeros(WARM_UP, width)
         first[:] = np.nan
         scores = aligned_zeros(max(len(SCORES), WARM_UP), width)
@@ -186,7 +202,13 @@ class Encoder:
         """Take (time, frequency) rows; return the spikes that are ready. `final` ends the stream."""
         return self._run(rows, final, self._no_scores)
 
-    def scores(self, image: NDArray[np.float32]) -> NDArray[np.float32]:
+    def decode(self, output: NDArray[Any]) -> NDArray[Any]:
+        """The network's (time, 1, 1, frequency) output as (time, frequency)."""
+        return output[:, 0, 0]
+
+    score = decode
+
+    def conditioned(self, image: NDArray[np.float32]) -> NDArray[np.float32]:
         """The `SCORES` behind the spikes of one complete stream, as (time, score, frequency)."""
         kept = np.zeros((len(image), *self._no_scores.shape[1:]), np.float32)
         self._run(image, True, kept)

@@ -13,7 +13,6 @@ from spikeflag_base.files import atomic, check_apart, check_writable
 from train import checkpoint
 from train.network import SpikingNetwork
 from train.quantise import quantise
-from train.tasks import task_for
 
 CHANNELS = 512  # the width at which a model that fits any band is written, unless the user names one
 
@@ -31,17 +30,24 @@ def export(
     check_writable(output)
     check_apart(output, source)
     contents = checkpoint.load(source, trust)
-    recipe = checkpoint.recipe_of(contents, source)
+    recipe = checkpoint.fitted_recipe(contents, source)
     if (module_spec is None) != (input_shape is None):
         raise ValueError("--module and --input-shape go together; give both, as in --module mine:Net --input-shape 200")
     if module_spec and input_shape:
         module, coding, training = foreign.build_module(module_spec), None, {"module": module_spec}
     elif recipe:
-        input_shape, coding = task_for(recipe).input_shape, recipe.coding
+        if not recipe.spiking:
+            raise ValueError(
+                f"{source} is a non-spiking network; `spikeflag convert` writes a classifier as ONNX first"
+            )
+        input_shape, coding = recipe.coding.input_shape, recipe.coding
         if inputs is not None and coding.fits_any_width:
             input_shape = (*input_shape[:-1], inputs.shape[-1])
         module = SpikingNetwork(recipe.layers, input_shape).eval()
-        training = {"recipe": recipe.model_dump(mode="json", exclude={"coding"}), **contents.get("record", {})}
+        # A model is passed on, so it does not keep the paths of its maker's machine.
+        names = [Path(file).name for file in recipe.data.files]
+        public = recipe.changed(data={"files": names}, start=recipe.start and Path(recipe.start).name)
+        training = {"recipe": public.model_dump(mode="json", exclude={"coding"}), **contents.get("record", {})}
     else:
         raise ValueError(
             f"{source} was not written by spikeflag, so it does not describe its network; "

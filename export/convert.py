@@ -10,8 +10,22 @@ from spikeflag_base.extras import require
 from spikeflag_base.files import atomic, check_apart
 
 
-def convert(source: str | Path, output: Path, channels: int | None = None) -> None:
+def _convert_checkpoint(source: Path, output: Path, trust: bool) -> None:
+    require(f"converting {source}", "torch", "lava", "onnx", "onnxruntime")
+    from export.conversion import write_onnx
+    from train.baselines import Baseline
+
+    baseline = Baseline.load(source, trust)
+    if baseline.coding.kind != "classes" or output.suffix.lower() != ".onnx":
+        raise ValueError("of non-spiking networks, only a classifier can be written, and only to a .onnx file")
+    with atomic(output) as draft:
+        write_onnx(baseline.network, draft)
+
+
+def convert(source: str | Path, output: Path, channels: int | None = None, trust: bool = False) -> None:
     """An ONNX file appears only once onnxruntime has given our spikes with it."""
+    if str(source).lower().endswith(".pt"):
+        return _convert_checkpoint(Path(source), output, trust)
     model = load_model(source)
     network = model.at_width(channels)
     check_apart(output, Path(source))

@@ -1,7 +1,6 @@
 """The proof that a SLAYER module and a netx file give equal spikes."""
 
 import math
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 import sim
 from export.compare import require_equal
 from export.stimuli import stimuli
-from sim.fast import Simulator, StateOverflowWarning
+from sim.fast import Simulator
 from sim.network import Network, Shape
 from sim.reference import Reference
 from train.fused import rest
@@ -91,10 +90,8 @@ def prove(module: torch.nn.Module, quantised: Quantised, path: Path, inputs: Any
         network = network.with_width(quantised.network.input_shape[-1])
     spikes, steps = np.zeros(len(network.layers)), 0
     for values in stimuli(network, inputs):
-        simulator = Simulator(network)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", StateOverflowWarning)
-            layers = simulator.layers(values)
+        simulator = Simulator(network, warn=False)
+        layers = simulator.layers(values)
         calls, output = run_module(module, values)
         outputs = dict(calls)
         compared = zip(quantised.blocks, quantised.lateness, layers, Reference(network).layers(values), strict=True)

@@ -1,14 +1,13 @@
 """Inputs that make every layer of a network fire. Equal spikes mean nothing where there are none."""
 
 import itertools
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.fast import Simulator, StateOverflowWarning
+from sim.fast import Simulator
 from sim.network import MAX_DELAY, Conv, Dense, Network
 
 STEPS = 48
@@ -56,10 +55,8 @@ def stimuli(network: Network, own: Any = None, steps: int = STEPS, seed: int = 0
     fired = np.zeros(len(network.layers), int)
     candidates = _candidates(network, steps, np.random.default_rng(seed))
     for values in itertools.chain([] if own is None else [np.asarray(own)], candidates):
-        simulator = Simulator(network)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", StateOverflowWarning)
-            layers = simulator.advance(simulator.pack(values))
+        simulator = Simulator(network, warn=False)
+        layers = simulator.advance(simulator.pack(values))
         firing = np.array([words[: len(words) - network.shift].any() for words in layers])
         if own is not None and not chosen:
             chosen, fired = [values], fired + firing

@@ -12,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from export.options import Rate, Smoothing, Trust
 from spikeflag_base import terminal
 
 app = terminal.new_app("")
@@ -26,16 +27,24 @@ def parse_shape(text: str) -> tuple[int, ...]:
 
 @app.command()
 def to_netx(
-    checkpoint: Annotated[Path, typer.Argument(help="From `spikeflag train`, or anyone's SLAYER weights.")],
+    checkpoint: Annotated[Path, typer.Argument(help="From `spikeflag train`, anyone's SLAYER weights, or ONNX.")],
     output: Annotated[Path, typer.Option("-o", "--output")] = Path("model.net"),
     channels: Annotated[int | None, typer.Option(min=1, help="The band's width in the file. [default: 512]")] = None,
-    trust: Annotated[bool, typer.Option("--trust", help="Load the checkpoint on a torch older than 2.10.")] = False,
+    trust: Trust = False,
     module: Annotated[str | None, typer.Option(help="Your network, as pkg.mod:Class, from the current folder.")] = None,
     input_shape: Annotated[str | None, typer.Option(help="Its input: N, or C,H,W.")] = None,
     inputs: Annotated[Path | None, typer.Option(help="A .npy of (time, *input) to prove it on as well.")] = None,
+    calibration: Annotated[Path | None, typer.Option(help="Conversion: samples like the training data.")] = None,
+    steps: Annotated[int, typer.Option(min=1, help="Conversion: steps for each sample.")] = 128,
+    rate: Rate = 0.5,
+    smoothing: Smoothing = None,
+    fine_tune: Annotated[int, typer.Option(min=0, help="Conversion: training steps in SLAYER afterwards.")] = 0,
     as_json: terminal.Json = False,
 ) -> None:
-    """Write a checkpoint as a netx file, once both are proven to give equal spikes."""
+    """Write a checkpoint as a netx file, once both are proven to give equal spikes.
+
+    A ReLU classifier in a .onnx file is converted, which is approximate.
+    """
     from spikeflag_base.arrays import load_array
     from spikeflag_base.extras import require
     from spikeflag_base.files import check_exists
@@ -43,6 +52,16 @@ def to_netx(
     check_exists(checkpoint)
     shape, own = parse_shape(input_shape) if input_shape else None, load_array(inputs) if inputs else None
     require("exporting", "torch", "lava")
+    if (checkpoint.suffix.lower() == ".onnx") != (calibration is not None):
+        raise ValueError("a .onnx model and --calibration X.npy go together: the samples set its firing rates")
+    if calibration:
+        require("converting", "onnx", "onnxruntime")
+        from export import conversion
+
+        figures = conversion.export(
+            checkpoint, output, calibration, conversion.Conversion(steps, rate, smoothing, fine_tune)
+        )
+        return terminal.report(figures, as_json, conversion.show)
     from export import checkpoints, summary
 
     terminal.report(checkpoints.export(checkpoint, output, channels, trust, module, shape, own), as_json, summary.show)

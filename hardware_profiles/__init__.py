@@ -102,6 +102,10 @@ class Profile(Settings):
     energy: Energy
     power: Power
 
+    def with_any_chips(self) -> "Profile":
+        chips = self.limits.chips.model_copy(update={"typical": 10**9})
+        return self.model_copy(update={"limits": self.limits.model_copy(update={"chips": chips})})
+
     def figures(self) -> dict[str, Figure]:
         tables = {name: getattr(self, name) for name in ("limits", "time", "energy", "power")}
         return {f"{name}.{key}": figure for name, table in tables.items() for key, figure in table}

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from coding.bands import Bands
+from coding.patches import Patches
 from observations.frequencies import ranges_of, within
 from runtime.backends import Backend, open_backend
 from runtime.streams import BLOCK, FOUND, Flags, Stream, Verdicts, as_flags
@@ -69,11 +71,15 @@ class Detector:
 
     def __init__(self, model: str | Path | Model = "default", backend: str | Backend = "fast", sensitivity: float = 1):
         self.model = load_model(model)
-        if self.model.coding is None:
-            raise ValueError(f"{self.model.name} is a bare network, with no coding for telescope data; use 'default'")
+        if not isinstance(self.model.coding, Bands | Patches):
+            kind = "a classifier" if self.model.coding else "a bare network"
+            raise ValueError(f"{self.model.name} is {kind}, with no coding for telescope data; use 'default'")
         if not SENSITIVITIES[0] <= sensitivity <= SENSITIVITIES[1]:
             raise ValueError(f"the sensitivity must be from 0.0001 to 10000, not {sensitivity}; 1 is the usual one")
-        self.coding, self.sensitivity = self.model.coding, sensitivity
+        if sensitivity != 1 and not isinstance(self.model.coding, Bands):
+            raise ValueError(f"{self.model.name} was not trained to give odds, so it has no sensitivity; leave it at 1")
+        self.coding: Bands | Patches = self.model.coding
+        self.sensitivity = sensitivity
         self.network = _sensitive(self.model.network, sensitivity)
         self.backend = open_backend(backend) if isinstance(backend, str) else backend
 
@@ -123,7 +129,7 @@ class Flagger:
     """Flags one live stream of spectra. The flags equal those of `spikeflag.flag` on the whole stream.
 
     The first come after a warm-up of 16 rows, and from then on they trail the data by 4 rows (on the Lava backends, by
-    one more for each layer). `protect` lists (first, last) channels in which only invalid samples are flagged.
+    one more for each layer; with a patch model, by up to a patch). `protect` lists (first, last) channels in which only invalid samples are flagged.
     """
 
     def __init__(

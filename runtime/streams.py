@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coding.amplitude import amplitudes
-from coding.bands import Bands, Encoder
+from coding.kinds import FlaggingCoding
 from runtime.backends import Backend
+from sim.direct import for_band, packed
 from sim.layout import Layout, Words
 from sim.network import Network
 
@@ -27,10 +28,12 @@ def as_flags(verdicts: Verdicts) -> Flags:
 class Stream:
     """One stream of unknown length or, with `length`, many in turn that are each so long."""
 
-    def __init__(self, coding: Bands, network: Network, backend: Backend, channels: int, length: int | None) -> None:
-        network = network.with_width(channels)
-        self._encoder, self._run = Encoder(coding, channels, length), backend.start(network, length)
-        self._output = Layout(network.output_shape)
+    def __init__(
+        self, coding: FlaggingCoding, network: Network, backend: Backend, channels: int, length: int | None
+    ) -> None:
+        network, self._codec = for_band(coding, network, channels), coding.codec(channels, length)
+        self._run = backend.start(network, self._codec.window)
+        self._input, self._output = Layout(network.input_shape), Layout(network.output_shape)
         self._waiting = np.zeros((0, channels), np.uint8)
         self._rows = max(BLOCK // channels, 1)
 
@@ -53,10 +56,10 @@ class Stream:
 
         def decode(spikes: Words) -> None:
             nonlocal done
-            ready = verdicts[done : done + len(spikes)]
-            found = self._output.unpack(spikes)[:, 0, 0] > ready.view(bool)
-            ready += found.view(np.uint8) * np.uint8(FOUND)
-            done += len(spikes)
+            fired = self._codec.decode(self._output.unpack(spikes))
+            ready = verdicts[done : done + len(fired)]
+            ready += (fired > ready.view(bool)).view(np.uint8) * np.uint8(FOUND)
+            done += len(fired)
 
         def advance(spikes: Words) -> None:
             if len(spikes):
@@ -67,7 +70,7 @@ class Stream:
             block = slice(start, start + self._rows)
             values = amplitudes(rows[block], None if mask is None else mask[block])
             np.isnan(values, out=verdicts[waiting:][block].view(bool))
-            spikes = self._encoder.push(values, final and block.stop >= len(rows))
+            spikes = packed(self._input, self._codec.push(values, final and block.stop >= len(rows)))
             if running:
                 running.result()
             running = helper.submit(advance, spikes) if helper else advance(spikes)  # type: ignore[func-returns-value]

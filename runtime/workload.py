@@ -10,17 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coding.amplitude import amplitudes
+from coding.classes import Classes
 from observations import scenes
+from observations.classified import load_samples
 from observations.formats import open_observation
 from observations.samples import sample
 from runtime.detector import Detector
+from sim.direct import for_band, packed, sample_blocks, sample_scores, sample_spikes
 from sim.fast import Simulator
+from sim.layout import Layout
 from sim.model import Model
 from sim.network import Network
 from spikeflag_base.arrays import load_array
 
 _STREAMS, _SAMPLES_EACH = 16, 1 << 20
-_RANDOM_STEPS = 256
+_RANDOM_STEPS, _CLASSIFIED, _CHANNELS = 256, 512, 512
 
 
 @dataclass(frozen=True)
@@ -46,17 +50,40 @@ def _cpu_seconds(work: Callable[[], object], exposures: float) -> float:
     return max(min(times), 1e-9) / exposures
 
 
-def of_images(model: Model, images: list[NDArray[Any]], description: str) -> Workload:
-    """(time, frequency) images of one width."""
+def _of_images(model: Model, images: list[NDArray[Any]], description: str) -> Workload:
     detector, channels = Detector(model), images[0].shape[1]
-    encoder, exposures = detector.coding.encoder(channels), sum(map(len, images))
+    network, exposures = for_band(detector.coding, model.network, channels), sum(map(len, images))
+    codec, layout = detector.coding.codec(channels), Layout(network.input_shape)
 
     def encode() -> list[NDArray[Any]]:
-        return [encoder.push(amplitudes(image), final=True) for image in images]
+        return [packed(layout, codec.push(amplitudes(image), final=True)) for image in images]
 
     cpu_s = {"encoding": _cpu_seconds(encode, exposures)}
     cpu_s["whole"] = _cpu_seconds(lambda: [detector.judge(image) for image in images], exposures)
-    return Workload(description, model.network.with_width(channels), encode(), 1, channels, None, cpu_s)
+    return Workload(description, network, encode(), detector.coding.steps_for(channels), channels, codec.window, cpu_s)
+
+
+def of_examples(model: Model, examples: Any, description: str) -> Workload:
+    """(time, frequency) images of one width, or a classifier's samples, each of which is one exposure."""
+    if not isinstance(coding := model.coding, Classes):
+        return _of_images(model, examples, description)
+    samples = coding.checked(examples)
+
+    def encode() -> list[NDArray[Any]]:
+        return [sample_spikes(coding, block) for block in sample_blocks(coding, samples)]
+
+    cpu_s = {"encoding": _cpu_seconds(encode, len(samples))}
+    cpu_s["whole"] = _cpu_seconds(lambda: sample_scores(coding, model.network, samples), len(samples))
+    return Workload(description, model.network, encode(), coding.exposure, 0, coding.exposure, cpu_s)
+
+
+def _of_samples(model: Model, coding: Classes, path: Path | None) -> Workload:
+    if path:
+        samples = load_samples(path)[:_CLASSIFIED]
+        return of_examples(model, samples, f"{len(samples)} samples of {path.name}")
+    noise = np.random.default_rng(0).uniform(-coding.signed, 1, (_CLASSIFIED // 8, *coding.sample_shape))
+    samples = (noise * coding.full_scale).astype(np.uint8 if coding.eight_bit else np.float32)
+    return of_examples(model, samples, "uniform noise, which real samples may be far from: name a FILE of them")
 
 
 def _of_spikes(network: Network, path: Path | None, density: float) -> Workload:
@@ -67,22 +94,24 @@ def _of_spikes(network: Network, path: Path | None, density: float) -> Workload:
     else:
         values = np.random.default_rng(0).random((_RANDOM_STEPS, *network.input_shape), np.float32) < density
         description = f"random spikes, with {density:.0%} of the inputs firing"
-    packed = simulator.pack(values)
-    cpu_s = {"encoding": 0.0, "whole": _cpu_seconds(lambda: simulator.advance(packed), max(len(packed), 1))}
-    return Workload(description, network, [packed], cpu_s=cpu_s)
+    inputs = simulator.pack(values)
+    cpu_s = {"encoding": 0.0, "whole": _cpu_seconds(lambda: simulator.advance(inputs), max(len(inputs), 1))}
+    return Workload(description, network, [inputs], cpu_s=cpu_s)
 
 
 def workload(model: Model, path: Path | None, channels: int | None = None, density: float = 0.1) -> Workload:
     """A sample of the file at `path`; without one, simulated scenes, or random spikes for a bare network."""
     if model.coding is None:
         return _of_spikes(model.network, path, density)
+    if isinstance(model.coding, Classes):
+        return _of_samples(model, model.coding, path)
     if path is None:
-        channels = channels or model.network.input_shape[-1]
+        channels = channels or (model.network.input_shape[-1] if model.coding.fits_any_width else _CHANNELS)
         times = max(min(256, _SAMPLES_EACH // 4 // channels), 32)
         images = [
             scenes.scene("mixed", "test", 0, k, times, max(channels, 2))[0][:, :channels] for k in range(_STREAMS)
         ]
-        return of_images(model, images, f"{_STREAMS} simulated mixed scenes")
+        return _of_images(model, images, f"{_STREAMS} simulated mixed scenes")
     with open_observation(path) as observation:
         images = [amplitudes(found.data, found.old) for found in sample(observation, _STREAMS, _SAMPLES_EACH)]
     if channels is not None:  # for sizing another band from this one's activity
@@ -90,4 +119,4 @@ def workload(model: Model, path: Path | None, channels: int | None = None, densi
             np.pad(image, [(0, 0), (0, max(channels - image.shape[1], 0))], "symmetric")[:, :channels]
             for image in images
         ]
-    return of_images(model, images, f"{len(images)} stream{'s' * (len(images) > 1)} of {path.name}")
+    return _of_images(model, images, f"{len(images)} stream{'s' * (len(images) > 1)} of {path.name}")

@@ -49,6 +49,9 @@ class _Tables:
             "safe": bounds(layer).safe,
             "feedback": isinstance(layer, Dense) and layer.feedback is not None,
         }
+        keep = UNITY - layer.current_decay
+        small = len(keep) == 1 and bounds(layer).current * keep[0] < 2**31 - UNITY
+        plan["plain"] = plan["safe"] and small and wiring.slots == 1 and not plan["keeps_voltage"]
         self.plan = np.array([tuple(plan.get(name, 0) for name in kernels.PLAN.names or ())], kernels.PLAN)
         pieces = aligned_zeros(len(wiring.pieces), LANES, np.int16)
         pieces[:] = wiring.pieces
@@ -71,10 +74,11 @@ class _Stage:
         state = (aligned_zeros(1, size, np.int32)[0] for size in tables.state_sizes)
         self._arrays = self.plan, *state, *tables.arrays, *kernels.spike_lists(max(source.words, target.words))
 
-    def advance(self, inputs: NDArray[Any]) -> Words:
+    def advance(self, inputs: NDArray[Any], margins: NDArray[np.int32] | None = None) -> Words:
+        margins = np.empty((len(inputs), 0), np.int32) if margins is None else margins
         out = np.empty((len(inputs), self._words), np.uint64)
         spikes, drive = (inputs, _NO_DRIVE) if inputs.dtype == np.uint64 else (_NO_SPIKES, inputs)
-        kernels.advance(spikes, drive, out, out.view(np.uint16), *self._arrays)
+        kernels.advance(spikes, drive, out, out.view(np.uint16), margins, *self._arrays)
         return out
 
 
@@ -82,9 +86,10 @@ class Simulator:
     """Runs a network from rest; each call goes on where the last one stopped.
 
     With `reset_every`, the network returns to rest after that many steps, so that each window equals its run alone.
+    `warn` says whether to warn when state leaves its 24 bits.
     """
 
-    def __init__(self, network: Network, reset_every: int | None = None) -> None:
+    def __init__(self, network: Network, reset_every: int | None = None, warn: bool = True) -> None:
         if reset_every is not None and reset_every < 1:
             raise ValueError(f"reset_every must be 1 or more, not {reset_every}")
         self.network, self._window = network, reset_every
@@ -92,7 +97,7 @@ class Simulator:
         self._stages = [_Stage(layer, *self.layouts[k : k + 2], reset_every) for k, layer in enumerate(network.layers)]
         self._late = np.zeros((network.shift, self.layouts[-1].words), np.uint64)
         self._steps = 0
-        self._watched = {k: stage.plan for k, stage in enumerate(self._stages, 1) if not stage.plan["safe"][0]}
+        self._watched = {k: s.plan for k, s in enumerate(self._stages, 1) if warn and not s.plan["safe"][0]}
         self.block = max(_BLOCK_BITS // (64 * max(layout.words for layout in self.layouts)), 1)
 
     @property
@@ -111,11 +116,11 @@ class Simulator:
         inputs = self.network.prepare(values)
         return self.layouts[0].pack(inputs) if self.network.takes_spikes else self.layouts[0].spread(inputs)
 
-    def advance(self, inputs: NDArray[Any]) -> list[Words]:
+    def advance(self, inputs: NDArray[Any], margins: NDArray[np.int32] | None = None) -> list[Words]:
         """Every layer's packed spikes, for packed input."""
         layers = [inputs]
         for stage in self._stages:
-            layers.append(stage.advance(layers[-1]))
+            layers.append(stage.advance(layers[-1], margins if stage is self._stages[-1] else None))
         for number in [number for number, plan in self._watched.items() if plan["overflows"][0]]:
             del self._watched[number]
             warnings.warn(
@@ -125,6 +130,12 @@ class Simulator:
                 stacklevel=2,
             )
         return layers[1:]
+
+    def margins(self, inputs: NDArray[Any]) -> NDArray[np.int32]:
+        """The last layer's voltages less its threshold, (time, *output), for packed input."""
+        margins = np.empty((len(inputs), 64 * self.layouts[-1].words), np.int32)
+        self.advance(inputs, margins)
+        return self.layouts[-1].gather(margins)
 
     def layers(self, values: Any) -> list[NDArray[np.bool_]]:
         """Every layer's spikes, (time, *shape), without the network's shift."""

@@ -16,6 +16,7 @@ PLAN = np.dtype(
             "origin", "stride", "slot", "wrap",  # of the currents; `wrap` masks an index into their ring
             "height", "vectors", "tail",  # of the neurons: rows, vectors in a row, and the real lanes of the last
             "keeps_current", "keeps_voltage", "safe", "feedback",
+            "plain",  # no delays or overflow, no voltage kept, and one current decay whose products fit 32 bits
             "window", "step", "now",  # steps between resets, steps since the last, and this step's slot
             "overflows",  # steps in which some state left its 24 bits
         )
@@ -70,7 +71,7 @@ def decayed(state: Any, keep: Any) -> Any:
 
 
 @kernel
-def _update(plan: Any, neurons: Any, currents: Any, voltages: Any, out: Any) -> None:
+def _update(plan: Any, neurons: Any, currents: Any, voltages: Any, out: Any, margins: Any) -> None:
     """Finish one step. Currents are left already decayed, so that the next step's spikes add straight to them."""
     now, vectors, tail, period = plan.now, plan.vectors, plan.tail, U(neurons.shape[1])
     ahead = ((now + plan.slot) & plan.wrap) - now if plan.wrap + U(1) else U(0)
@@ -97,6 +98,8 @@ def _update(plan: Any, neurons: Any, currents: Any, voltages: Any, out: Any) -> 
                 overflow |= bits((held != v) | (u != unwrapped)) & (tail if x + U(1) == vectors else U(0xFFFF))
                 v = held
             fired = v > load(neurons, (THRESHOLD, j))
+            if len(margins):
+                store(margins, n * U(LANES), v - load(neurons, (THRESHOLD, j)))
             if keeps_voltage:
                 store(voltages, n * U(LANES), where(fired, 0, v))
             out[n] = bits(fired)
@@ -111,9 +114,35 @@ def _update(plan: Any, neurons: Any, currents: Any, voltages: Any, out: Any) -> 
 
 
 @kernel
+def _shrunk(state: Any, keep: Any) -> Any:
+    """`decayed`, where the product fits."""
+    product = state * keep
+    return (product + ((product >> 31) & 4095)) >> 12
+
+
+@kernel
+def _update_plain(plan: Any, neurons: Any, currents: Any, out: Any) -> None:
+    """`_update` for a `plain` layer, in a third of the instructions."""
+    vectors, period, keep = plan.vectors, U(neurons.shape[1] // LANES), neurons[KEEP_CURRENT, 0]
+    for y in range(plan.height):
+        start, first = plan.origin + y * plan.stride, y * vectors
+        for j in range(period):
+            level = load(neurons, (THRESHOLD, j * U(LANES))) - load(neurons, (BIAS, j * U(LANES)))
+            x = j
+            while x < vectors:
+                u = load(currents, start + x * U(LANES))
+                store(currents, start + x * U(LANES), _shrunk(u, keep))
+                out[first + x] = bits(u > level)
+                x += period
+        out[first + vectors - U(1)] &= plan.tail
+    for spare in range(plan.height * vectors, U(len(out))):
+        out[spare] = 0
+
+
+@kernel
 def advance(
-    inputs: Any, drive: Any, out: Any, halves: Any, plans: Any, currents: Any, voltages: Any, neurons: Any,
-    places: Any, starts: Any, offsets: Any, pieces: Any, pending: Any, spikes: Any,
+    inputs: Any, drive: Any, out: Any, halves: Any, margins: Any, plans: Any, currents: Any, voltages: Any,
+    neurons: Any, places: Any, starts: Any, offsets: Any, pieces: Any, pending: Any, spikes: Any,
 ) -> None:  # fmt: skip
     """Run one layer on packed `inputs`, or on the `drive` of an input layer. `halves` is `out` seen as uint16."""
     plan = plans[0]
@@ -130,7 +159,10 @@ def advance(
         else:
             count = list_spikes(inputs[t], U(0), pending, spikes)
             _deliver(spikes, count, plan, places, starts, offsets, pieces, currents)
-        _update(plan, neurons, currents, voltages, halves[t])
+        if plan.plain and not margins.shape[1]:
+            _update_plain(plan, neurons, currents, halves[t])
+        else:
+            _update(plan, neurons, currents, voltages, halves[t], margins[t])
         if plan.feedback:
             count = list_spikes(out[t], U(64 * inputs.shape[1]), pending, spikes)
             _deliver(spikes, count, plan, places, starts, offsets, pieces, currents)

@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 from pydantic import Field
 
-from coding.bands import Bands
+from coding.kinds import Coding
 from sim import netx
 from sim.network import Network
 from spikeflag_base.files import atomic
@@ -20,7 +20,7 @@ from spikeflag_base.settings import Settings, parse
 class _Extra(Settings):
     """The JSON in the extra group."""
 
-    coding: Bands | None = None
+    coding: Coding | None = None
     training: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -29,7 +29,7 @@ class Model:
     """`coding` says how data becomes spikes and spikes become answers; a bare network has none."""
 
     network: Network
-    coding: Bands | None = None
+    coding: Coding | None = None
     training: dict[str, Any] = field(default_factory=dict)
     name: str = "the model"
 

@@ -174,6 +174,13 @@ class Dense(Layer):
         return self.weight if self.feedback is None else np.hstack([self.weight, self.feedback])
 
 
+def _ungrouped(weight: NDArray[Any], groups: int) -> NDArray[Any]:
+    outputs, inputs, *taps = weight.shape
+    blocks = np.zeros((groups, outputs // groups, groups, inputs, *taps), weight.dtype)
+    blocks[range(groups), :, range(groups)] = weight.reshape(groups, -1, inputs, *taps)
+    return blocks.reshape(outputs, groups * inputs, *taps)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conv(Layer):
     """`weight` is (output, input / groups, height, width), applied as torch applies it."""
@@ -199,6 +206,13 @@ class Conv(Layer):
         if len(self.current_decay) > 1 or len(self.voltage_decay) > 1:
             raise ValueError("Lava's LIF takes one decay for a Conv layer, and it has several; use shared_param=True")
 
+    @classmethod
+    def of(cls, weight: NDArray[Any], groups: int, **fields: Any) -> "Conv":
+        """More groups than Lava can count are spelt out, with zeros between them."""
+        if groups > MAX_GEOMETRY:
+            weight, groups = _ungrouped(weight, groups), 1
+        return cls(weight=weight, groups=groups, **fields)
+
     def output_shape(self, shape: Shape) -> Shape:
         channels = self.weight.shape[1] * self.groups
         if len(shape) != 3 or shape[0] != channels:
@@ -213,11 +227,7 @@ class Conv(Layer):
 
     def ungrouped(self) -> Integers:
         """The weights as (output, input, height, width), with zeros between the groups."""
-        outputs, inputs = self.features // self.groups, self.weight.shape[1]
-        full = np.zeros((self.features, inputs * self.groups, *self.weight.shape[2:]), np.int32)
-        for g in range(self.groups):
-            full[g * outputs : (g + 1) * outputs, g * inputs : (g + 1) * inputs] = self.weight[g * outputs :][:outputs]
-        return full
+        return _ungrouped(self.weight, self.groups)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,17 @@ from spikeflag import shadowing
 
 if TYPE_CHECKING:
     from observations.flag_file import read_flags
+    from runtime.classifier import classify
     from runtime.detector import Flagger
     from spikeflag.api import flag
 
-__all__ = ["Flagger", "flag", "read_flags"]
-_HOMES = {"flag": "spikeflag.api", "Flagger": "runtime.detector", "read_flags": "observations.flag_file"}
+__all__ = ["Flagger", "classify", "flag", "read_flags"]
+_HOMES = {
+    "flag": "spikeflag.api",
+    "classify": "runtime.classifier",
+    "Flagger": "runtime.detector",
+    "read_flags": "observations.flag_file",
+}
 
 shadowing.check()
 

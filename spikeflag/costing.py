@@ -1,12 +1,12 @@
 """The figures of `spikeflag report` and `spikeflag size`: estimates for a chip, beside measurements on this CPU."""
 
 import dataclasses
-import json
 import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tomli_w
 
 from hardware_profiles import CASES, Profile
 from runtime.backends import LavaBackend
@@ -117,32 +117,23 @@ def refit(path: Path, profile: Profile, report: dict[str, Any]) -> None:
         "energy": max(board["dynamic_energy_j"], 0) / each["dynamic_energy_j"]["typical"],
         "power": board["static_power_w"] / report["static_power_w"]["typical"],
     }
-    lines = []
-    for key, figure in profile.figures().items():
-        values = figure.model_dump(exclude_none=True)
-        if (factor := factors.get(key.partition(".")[0])) is not None:
+    tables = profile.model_dump(exclude={"name"}, exclude_none=True)
+    for name, factor in factors.items():
+        for values in tables[name].values():
             values |= {case: values[case] * factor for case in CASES if case in values}
             values |= {
                 "basis": "fitted",
                 "source": f"{profile.name} times {factor:.3g}, from a run of {report['model']}",
             }
-        lines += [
-            f"[{key}]",
-            *(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in values.items()),
-            "",
-        ]
     with atomic(path) as draft:
-        draft.write_text("\n".join(lines), "utf-8")
+        draft.write_text(tomli_w.dumps(tables), "utf-8")
 
 
 def size(
     model: Model, work: Workload, profile: Profile, streams: int, integration_s: float, cpu_watts: float
 ) -> dict[str, Any]:
     """A telescope may take any number of boards, so the profile's limit on chips is lifted."""
-    chips = profile.limits.chips.model_copy(update={"typical": 10**9})
-    result = estimate_for(
-        work, profile.model_copy(update={"limits": profile.limits.model_copy(update={"chips": chips})})
-    )
+    result = estimate_for(work, profile.with_any_chips())
     plans = sizing.size(result, streams, integration_s)
     cores = {
         name: work.cpu_s[part] * streams / integration_s for name, part in (("host", "encoding"), ("cpu", "whole"))

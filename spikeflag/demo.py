@@ -9,7 +9,7 @@ from hardware_profiles import load_profile
 from observations.scenes import scene
 from observations.scores import Counts
 from runtime.detector import Detector
-from runtime.workload import of_images
+from runtime.workload import of_examples
 from spikeflag import costing, pages, plots, tables
 
 SCENE = {"kind": "mixed", "split": "test", "seed": 0, "index": 0, "times": 512, "channels": 512}
@@ -24,7 +24,7 @@ def run(folder: Path) -> dict[str, Any]:
     detector, lost = Detector(), np.isnan(image)
     flags = detector.flag(image)
     scores = Counts.of(flags, truth, ~lost).summary()
-    work = of_images(detector.model, [image], "this observation")
+    work = of_examples(detector.model, [image], "this observation")
     result = costing.estimate_for(work, load_profile("loihi2"))
     cost = costing.figures(detector.model, work, result, CPU_WATTS)
     about = (

@@ -170,3 +170,18 @@ def core_map(result: Estimate) -> Figure:
     axis.invert_yaxis()
     axis.set(xticks=[], yticks=[], frame_on=False, title="Cores, numbered by the layer that they hold")
     return figure
+
+
+def trade_off(objectives: list[str], trials: Any, front: Any, best: Any) -> Figure:
+    """The first objective against each other one. Each set of trials is (trial, objective)."""
+    figure, axes = _figure(3.6, max(len(objectives) - 1, 1), squeeze=False, sharey=True)
+    names = [name.replace("energy_j", "estimated energy for each exposure (J)") for name in objectives]
+    styles = {"complete trials": (OLD, 20), "unbeaten": ("#1a73e8", 20), "chosen": (NEW, 70)}
+    for k, axis in enumerate(axes[0], 1):
+        for values, (label, (colour, size)) in zip(map(np.array, (trials, front, best)), styles.items(), strict=True):
+            ranks = np.searchsorted(np.sort(np.array(trials)[:, 0]), values[:, 0]) + 1
+            axis.scatter(values[:, k] if k < len(names) else ranks, values[:, 0], size, colour, label=label)
+        axis.set_xlabel(names[k] if k < len(names) else "rank")
+    axes[0, 0].set_ylabel(f"{names[0]} on validation data")
+    axes[0, 0].legend(fontsize=8)
+    return figure

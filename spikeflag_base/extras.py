@@ -3,11 +3,11 @@
 import importlib.util
 
 _EXTRA_OF = {
-    "lava": "lava", "torch": "lava",
+    "lava": "lava", "torch": "lava", "torchvision": "lava",
     "hera_sim": "hera",
     "astropy": "radio", "casacore": "radio", "pyuvdata": "radio", "your": "radio",
     "nir": "exchange", "onnx": "exchange", "onnxruntime": "exchange",
-    "distributed": "cluster",
+    "distributed": "cluster", "optuna": "tune", "scipy": "eeg",
 }  # fmt: skip
 
 

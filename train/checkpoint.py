@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from coding.kinds import Coding
 from spikeflag_base.files import atomic, check_exists
 from spikeflag_base.settings import parse
 from train.recipe import Recipe
@@ -15,10 +16,11 @@ FORMAT, FORMAT_VERSION = "spikeflag checkpoint", 1
 SAFE_TORCH = "2.10"  # before it, weights_only could be escaped: CVE-2025-32434 and CVE-2026-24747
 
 
-def save(path: Path, recipe: Recipe, **contents: Any) -> None:
+def save(path: Path, recipe: Recipe, coding: Coding, **contents: Any) -> None:
+    """`coding` is the recipe's, with its fitted constants."""
     with atomic(path) as draft:
         header = {"format": FORMAT, "format_version": FORMAT_VERSION, "recipe": recipe.model_dump(mode="json")}
-        torch.save(header | contents, draft)
+        torch.save(header | {"coding": coding.model_dump(mode="json")} | contents, draft)
 
 
 def load(path: Path, trust: bool = False) -> dict[str, Any]:
@@ -54,3 +56,9 @@ def recipe_of(contents: dict[str, Any], path: Path) -> Recipe | None:
     if (version := contents.get("format_version")) != FORMAT_VERSION:
         raise ValueError(f"{path} has the format version {version}, and we read {FORMAT_VERSION}; upgrade spikeflag")
     return parse(Recipe, contents.get("recipe"), path)
+
+
+def fitted_recipe(contents: dict[str, Any], path: Path) -> Recipe | None:
+    """Like `recipe_of`, with the coding as it was fitted."""
+    recipe = recipe_of(contents, path)
+    return recipe and parse(Recipe, contents["recipe"] | {"coding": contents.get("coding")}, path)

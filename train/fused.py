@@ -13,6 +13,8 @@ from train.lif import lif
 from train.network import SpikingNetwork
 from train.slayer import slayer
 
+_FEW = 0.1  # of the inputs: below it, adding a row for each spike beats a matrix product
+
 
 class Pass(NamedTuple):
     """Each is (time, batch, height, width, channel) or (time, batch, neuron)."""
@@ -28,14 +30,19 @@ def _weight(synapse: Any) -> torch.Tensor:
 def drive(block: Any, spikes: torch.Tensor) -> torch.Tensor:
     """What a block's synapses pass to its neurons."""
     synapse = getattr(block, "synapse", None) or block.input_synapse
+    sparse = spikes.dtype == torch.bool and not spikes.is_cuda  # a network's input, which needs no gradient
     if not isinstance(block, slayer.block.cuba.Conv):
+        if sparse and spikes.count_nonzero() < _FEW * spikes.numel():
+            return along(spikes[..., None, :], _weight(synapse)[..., 0], 1)[..., 0, :]
         return functional.linear(spikes.float(), _weight(synapse).flatten(1))
     height, taps, _ = synapse.kernel_size
-    if not spikes.is_cuda and height == 1 and taps % 2 and synapse.stride == (1, 1, 1):
+    keeps_size = synapse.padding[:2] == (0, synapse.dilation[1] * (taps // 2)) and synapse.stride == (1, 1, 1)
+    if not spikes.is_cuda and height == synapse.groups == 1 and taps % 2 and keeps_size:
         return along(spikes, _weight(synapse)[:, :, 0], synapse.dilation[1])
     images = spikes.float().flatten(0, 1).permute(0, 3, 1, 2)
     weight = _weight(synapse).contiguous(memory_format=torch.channels_last)
-    out = functional.conv2d(images, weight, None, synapse.stride[:2], synapse.padding[:2], synapse.dilation[:2])
+    geometry = synapse.stride[:2], synapse.padding[:2], synapse.dilation[:2], synapse.groups
+    out = functional.conv2d(images, weight, None, *geometry)
     return out.permute(0, 2, 3, 1).unflatten(0, spikes.shape[:2])
 
 

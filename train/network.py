@@ -5,9 +5,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
-from sim.network import BIASES, SCALE, WEIGHTS, Shape, naming
+from sim.network import BIASES, SCALE, UNITY, WEIGHTS, Conv, Dense, Network, Shape, naming
+from sim.netx import MAX_VALUES
+from spikeflag_base.settings import parse
 from train.recipe import LayerRecipe
 from train.slayer import slayer
 
@@ -37,17 +40,42 @@ def _block(layer: LayerRecipe, shape: Shape) -> tuple[Any, Shape]:
         "scale_grad": layer.threshold / slayer.neuron.cuba.SCALE_RHO_MULT,
         "norm": functools.partial(Bias, layer.features) if layer.bias else None,
     }
+    inputs = math.prod(shape) if layer.kind != "conv" else shape[0] * math.prod(layer.kernel)
+    if inputs * layer.features > MAX_VALUES:
+        raise ValueError(f"it has {inputs * layer.features:,} weights, and the limit is {MAX_VALUES:,}; narrow it")
     options = {"weight_scale": layer.weight_scale, "delay_shift": False}
     if layer.kind != "conv":
         kind = slayer.block.cuba.Dense if layer.kind == "dense" else slayer.block.cuba.Recurrent
         return kind(neuron, math.prod(shape), layer.features, **options), (layer.features,)
     if len(shape) != 3:
         raise ValueError("a conv layer needs an image, and its input is flat; put conv layers first")
-    padding = [layer.dilation * (taps - 1) // 2 for taps in layer.taps]
-    axes = zip(shape[1:], layer.taps, padding, strict=True)
-    sizes = [(size + 2 * pad - layer.dilation * (taps - 1) - 1) // layer.stride + 1 for size, taps, pad in axes]
-    geometry = layer.taps, layer.stride, padding, layer.dilation
-    return slayer.block.cuba.Conv(neuron, shape[0], layer.features, *geometry, **options), (layer.features, *sizes)
+    if shape[0] % layer.groups or layer.features % layer.groups:
+        raise ValueError(f"its {shape[0]} inputs and {layer.features} features must divide into its groups")
+    geometry = layer.kernel, layer.stride, layer.margins, layer.dilation
+    axes = zip(shape[1:], *geometry, strict=True)
+    sizes = [(size + 2 * pad - gap * (taps - 1) - 1) // step + 1 for size, taps, step, pad, gap in axes]
+    if min(sizes) < 1:
+        raise ValueError(f"its kernel of {layer.kernel} does not fit its input of {shape}; pad it")
+    block = slayer.block.cuba.Conv(neuron, shape[0], layer.features, *geometry, layer.groups, **options)
+    return block, (layer.features, *sizes)
+
+
+def layers_of(network: Network) -> list[LayerRecipe]:
+    """The recipes of blocks that can `adopt` an integer network."""
+    recipes = []
+    for number, layer in enumerate(network.layers, 1):
+        shared = len(layer.current_decay) == len(layer.voltage_decay) == 1
+        if not isinstance(layer, Conv | Dense) or getattr(layer, "delay", None) is not None or not shared:
+            raise ValueError(
+                f"layer {number} has inputs, delays or decays that no recipe describes; train it in SLAYER"
+            )
+        fields = {"kind": layer.kind, "features": layer.features, "threshold": layer.threshold / SCALE}
+        fields |= {name: getattr(layer, name)[0] / UNITY for name in ("current_decay", "voltage_decay")}
+        if isinstance(layer, Conv):
+            fields |= {name: getattr(layer, name) for name in ("stride", "padding", "dilation", "groups")}
+            fields["kernel"] = layer.weight.shape[2:]
+        recipes.append(parse(LayerRecipe, fields, f"layer {number}"))
+    return recipes
 
 
 class SpikingNetwork(torch.nn.Module):
@@ -68,6 +96,19 @@ class SpikingNetwork(torch.nn.Module):
         for block in self.blocks:
             spikes = block(spikes)
         return spikes
+
+    @torch.no_grad()
+    def adopt(self, network: Network) -> None:
+        """Take on an integer network's weights and biases."""
+        blocks: list[Any] = [block for block in self.blocks if not isinstance(block, slayer.block.cuba.Flatten)]
+        for block, layer in zip(blocks, network.layers, strict=True):
+            pairs = [(block.neuron.norm.value, np.broadcast_to(layer.bias, layer.features))]
+            if isinstance(layer, Dense) and layer.feedback is not None:
+                pairs += [(block.input_synapse.weight, layer.weight), (block.recurrent_synapse.weight, layer.feedback)]
+            else:
+                pairs += [(block.synapse.weight, layer.weight)]
+            for parameter, values in pairs:
+                parameter.copy_(torch.from_numpy(values / SCALE).reshape(parameter.shape))
 
     @torch.no_grad()
     def clamp(self) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from sim.network import MAX_DELAY, MAX_GEOMETRY, SCALE, Conv, Dense, Input, Layer, Network, Shape, naming
+from sim.network import MAX_DELAY, SCALE, Conv, Dense, Input, Layer, Network, Shape, naming
 from train.slayer import slayer
 
 _BLOCKS = slayer.block.cuba
@@ -78,14 +78,6 @@ def _input(block: Any) -> Input:
     return Input(weight=weight, offset=offset, **_neurons(block.neuron))  # type: ignore[arg-type]
 
 
-def _conv(weight: NDArray[Any], groups: int, **fields: Any) -> Conv:
-    if groups > MAX_GEOMETRY:  # more than Lava can count: spell the groups out, with zeros between them
-        outputs, inputs, *taps = weight.shape
-        blocks = np.einsum("goiyx,gh->gohiyx", weight.reshape(groups, -1, inputs, *taps), np.eye(groups))
-        weight, groups = blocks.reshape(outputs, groups * inputs, *taps), 1
-    return Conv(weight=weight, groups=groups, **fields)
-
-
 def _pool(block: Any, shape: Shape) -> Conv:
     """SLAYER pads each axis's end by its remainder, then pools all channels as one tall image."""
     synapse = block.synapse
@@ -103,7 +95,7 @@ def _pool(block: Any, shape: Shape) -> Conv:
         kernel = np.pad(kernel, [(spare * (axis == 0), 0), (spare * (axis == 1), 0)])
         padding[axis] += spare * dilation[axis]
     weight = np.broadcast_to(kernel, (shape[0], 1, *kernel.shape))
-    return _conv(weight, shape[0], stride=stride, padding=padding, dilation=dilation, **_neurons(block.neuron))
+    return Conv.of(weight, shape[0], stride=stride, padding=padding, dilation=dilation, **_neurons(block.neuron))
 
 
 def _layer(block: Any, shape: Shape) -> Layer:
@@ -128,7 +120,7 @@ def _layer(block: Any, shape: Shape) -> Layer:
         if len(shape) == 1 or shape[1:] == weight.shape[2:]:
             return Dense(weight=weight.reshape(len(weight), -1), **_neurons(block.neuron))  # type: ignore[arg-type]
     geometry = {name: getattr(synapse, name)[:2] for name in ("stride", "padding", "dilation")}
-    return _conv(weight, synapse.groups, **geometry, **_neurons(block.neuron))
+    return Conv.of(weight, synapse.groups, **geometry, **_neurons(block.neuron))
 
 
 def _take_up(layer: Layer, late: NDArray[np.int64], shape: Shape) -> tuple[Layer, int]:

@@ -1,53 +1,80 @@
 """Recipes: all that decides a trained network, in one TOML file. What could not be deployed is refused here."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+import tomli_w
+from pydantic import Field, field_validator, model_validator
 
 from coding.bands import Bands
+from coding.classes import Classes
+from coding.kinds import Coding
 from observations.scenes import KINDS
-from sim.network import MAX_GEOMETRY, MAX_LAYERS, SCALE
+from sim.network import MAX_FEATURES, MAX_GEOMETRY, MAX_LAYERS, SCALE
+from spikeflag_base.files import atomic
 from spikeflag_base.names import choose, locate
 from spikeflag_base.settings import Settings, parse, read_toml
 
 BUNDLED = Path(__file__).with_name("recipes")
-Count = Annotated[int, Field(ge=1, strict=True)]
+Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
 Geometry = Annotated[int, Field(ge=1, le=MAX_GEOMETRY)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Margin = Annotated[int, Field(ge=0, le=MAX_GEOMETRY)]
+_CONV_ONLY = ("kernel", "stride", "dilation", "padding", "groups", "pool")
+_NOT_SPIKING = ("pool", "batch_norm", "dropout")
 
 
 class LayerRecipe(Settings):
-    """One SLAYER CUBA LIF block, in SLAYER's units. A convolution is padded to keep its input's size."""
+    """One SLAYER CUBA LIF block, in SLAYER's units; or one ReLU layer. Pairs are (height, width)."""
 
-    kind: Literal["conv", "dense", "recurrent"]
-    features: int = Field(ge=1, le=2**14)
-    kernel: Geometry | tuple[Geometry, Geometry] = 1  # along frequency, or (height, width)
-    stride: Geometry = 1
-    dilation: Geometry = 1
+    kind: Literal["conv", "dense", "recurrent", "lstm"]
+    features: int = Field(ge=1, le=MAX_FEATURES)
+    kernel: tuple[Geometry, Geometry] = (1, 1)  # one number is along the width, which is frequency
+    stride: tuple[Geometry, Geometry] = (1, 1)  # one number is for both axes
+    dilation: tuple[Geometry, Geometry] = (1, 1)
+    padding: tuple[Margin, Margin] | None = None  # by default, what keeps the input's size
+    groups: Geometry = 1
     threshold: float = Field(1.0, ge=1 / SCALE, lt=64)  # from 64 on, SLAYER and Loihi break ties differently
     current_decay: float = Field(1.0, gt=0, le=1)
     voltage_decay: float = Field(1.0, ge=0, le=1)
     bias: bool = True
     weight_scale: float = Field(1.0, gt=0)
     surrogate_width: float = Field(0.5, gt=0)  # of the spike's stand-in gradient, in thresholds
+    pool: tuple[Geometry, Geometry] = (1, 1)
+    batch_norm: bool = False
+    dropout: float = Field(0.0, ge=0, lt=1)
+
+    @field_validator("kernel", "stride", "dilation", "padding", "pool", mode="before")
+    @classmethod
+    def _pair(cls, value: Any, field: Any) -> Any:
+        return (1 if field.field_name == "kernel" else value, value) if isinstance(value, int) else value
 
     @property
-    def taps(self) -> tuple[int, int]:
-        return (1, self.kernel) if isinstance(self.kernel, int) else self.kernel
+    def margins(self) -> tuple[int, int]:
+        (height, width), (down, along) = self.kernel, self.dilation
+        return self.padding or (down * (height - 1) // 2, along * (width - 1) // 2)
+
+    def uses(self, names: tuple[str, ...]) -> list[str]:
+        return [name for name in names if getattr(self, name) != LayerRecipe.model_fields[name].default]
 
     @model_validator(mode="after")
     def _check(self) -> "LayerRecipe":
-        if self.kind != "conv" and (self.kernel, self.stride, self.dilation) != (1, 1, 1):
-            raise ValueError(f"a {self.kind} layer has no kernel, stride or dilation; remove them")
+        if self.kind != "conv" and (used := self.uses(_CONV_ONLY)):
+            raise ValueError(f"a {self.kind} layer has no {used[0]}; remove it")
         return self
 
 
 class Data(Settings):
-    """Simulated scenes, by kind and number. Each batch is cut from them at random."""
+    """Where the examples come from: simulated `scenes` by kind and number, labelled `files`, or a `download`."""
 
-    scenes: dict[str, Count] = Field(min_length=1)
-    sizes: list[tuple[Count, Count]] = Field([(256, 256)], min_length=1)  # (times, channels), taken in turn
-    crop: tuple[Count, Count] = (32, 128)
+    scenes: dict[str, Count] = Field(default_factory=dict)
+    files: list[str] = Field(default_factory=list)  # from the current folder
+    download: Literal["mnist", "fashion-mnist"] | None = None  # used where no files are named
+    validation_share: float = Field(0.1, gt=0, le=0.9)
+    sizes: list[tuple[Count, Count]] = Field([(256, 256)], min_length=1)  # scenes' (times, channels), in turn
+    crop: tuple[Count, Count] = (32, 128)  # of a batch, for the bands coding
+    shift: tuple[Margin, Margin] = (0, 0)  # move each training sample by up to so many places
+    mirror: bool = False  # and reverse half of them along their width
 
     @model_validator(mode="after")
     def _check(self) -> "Data":
@@ -57,24 +84,88 @@ class Data(Settings):
 
 
 class Training(Settings):
+    """Every `check_every` steps, the validation loss is taken; the patience of both kinds counts those checks."""
+
     steps: Count = 1000
-    batch: Count = 16
+    batch: int = Field(16, ge=1, le=2**16)
     learning_rate: float = Field(0.01, gt=0)
-    seed: int = Field(0, ge=0)
+    seed: int = Field(0, ge=0, lt=2**32)
+    check_every: Count | None = None
+    halve_after: Count | None = None  # halve a constant rate after so many flat checks, instead of a cosine
+    stop_after: Count | None = None  # stop after so many flat checks, and keep the best weights
+    own_paths: bool = False  # start a patch network with a path from each channel to its own output
+    weight_decay: float = Field(0.0, ge=0)
     false_alarm_weight: float = Field(1.0, gt=0)  # what a false alarm costs, in misses
     spike_cost: float = Field(0.0, ge=0)  # added to the loss, times the share of hidden neurons that fire
+    sharpness: float = Field(10.0, gt=0)  # a class's logit when its neurons fire in every step
+
+    @model_validator(mode="after")
+    def _check(self) -> "Training":
+        if (self.halve_after or self.stop_after) and not self.check_every:
+            raise ValueError("halve_after and stop_after count checks; set check_every too")
+        return self
+
+
+class Search(Settings):
+    """What `spikeflag tune` tries; by default the paper's space. Pairs are the least and the most."""
+
+    features: list[Count] = Field([128, 256, 512], min_length=1)
+    hidden_layers: tuple[Count, Count] = (2, 6)
+    beta: tuple[Share, Share] = (0.5, 0.99)  # the share of its voltage that a neuron keeps in a step
+    exposure: tuple[Count, Count] = (1, 64)
+    learning_rate: tuple[Share, Share] | None = None
+
+    @field_validator("hidden_layers", "beta", "exposure", "learning_rate")
+    @classmethod
+    def _rising(cls, pair: Any) -> Any:
+        if pair and pair[0] > pair[1]:
+            raise ValueError("give the least value first")
+        return pair
 
 
 class Recipe(Settings):
-    coding: Bands = Bands()
-    data: Data
-    layers: list[LayerRecipe] = Field(min_length=1, max_length=MAX_LAYERS)
-    training: Training = Training()
+    """With `start`, a model's coding, layers and weights take the place of the recipe's."""
 
-    def with_training(self, **changes: object) -> "Recipe":
-        """The recipe with other training settings; None keeps a setting."""
-        changes = {name: value for name, value in changes.items() if value is not None}
-        return self.model_copy(update={"training": self.training.model_copy(update=changes)})
+    spiking: bool = True
+    start: str | None = None
+    coding: Coding = Bands()
+    data: Data = Data()
+    layers: list[LayerRecipe] = Field(default_factory=list, max_length=MAX_LAYERS)
+    training: Training = Training()
+    search: Search = Search()
+
+    @model_validator(mode="after")
+    def _check(self) -> "Recipe":
+        if not (self.layers or self.start):
+            raise ValueError("it has no layers; add a [[layers]] table for each, or start from a model")
+        if self.start and not self.spiking:
+            raise ValueError("only a spiking recipe can start from a model; remove start")
+        if isinstance(self.coding, Classes) and self.data.scenes:
+            raise ValueError("scenes are for flagging; give a classifier files or a download")
+        if self.training.own_paths and self.coding.kind != "patches" and not self.start:
+            raise ValueError("own_paths is for the patches coding; remove it")
+        for number, layer in enumerate(self.layers, 1):
+            if self.spiking and (used := layer.uses(_NOT_SPIKING) + ["lstm"] * (layer.kind == "lstm")):
+                raise ValueError(f"layer {number}: {used[0]} cannot be deployed; remove it, or set spiking = false")
+            if not self.spiking and layer.kind == "recurrent":
+                raise ValueError(f"layer {number}: a recurrent layer is spiking; use lstm")
+        return self
+
+    def changed(self, **tables: Any) -> "Recipe":
+        """The recipe with other settings, as in `changed(training={"seed": 1})`. None keeps a setting."""
+        values = self.model_dump()
+        for name, new in tables.items():
+            if isinstance(new, dict):
+                values[name] |= {key: value for key, value in new.items() if value is not None}
+            elif new is not None:
+                values[name] = new
+        return parse(Recipe, values, "the recipe")
+
+    def save(self, path: Path) -> None:
+        values = self.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
+        values["coding"] = {"kind": self.coding.kind} | values.get("coding", {})
+        with atomic(path) as draft:
+            draft.write_text(tomli_w.dumps(values), "utf-8")
 
 
 def load_recipe(source: str | Path) -> Recipe:

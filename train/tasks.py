@@ -5,25 +5,32 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from sim.network import Network, Shape
-from train.flagging import FlaggingTask
+from sim.network import Network
+from train.baselines import Baseline
+from train.classifying import ClassifyingTask
+from train.flagging import BandsTask, PatchesTask
 from train.fused import Pass
 from train.recipe import Recipe
 
 
 class Task(Protocol):
-    @property
-    def input_shape(self) -> Shape: ...
+    coding: Any  # the recipe's, with its constants fitted on the training data
 
-    def prepare(self) -> None:
-        """Load or simulate the data. Until then a task is cheap."""
-
-    def batch(self, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]: ...
+    def batch(self, rng: np.random.Generator, split: str = "train") -> tuple[Any, Any]:
+        """Arrays of inputs, as `train.fused` or a non-spiking network takes them, and of targets."""
 
     def loss(self, result: Pass, targets: torch.Tensor) -> torch.Tensor: ...
 
-    def validate(self, network: Network) -> dict[str, Any]: ...
+    def validate(self, network: Network | Baseline) -> dict[str, Any]: ...
+
+    def examples(self) -> list[Any]:
+        """A few validation images or samples, to count activity on."""
+
+    def reused_for(self, recipe: Recipe) -> "Task":
+        """The same data, as it was scaled, for a recipe that differs in its network or its spikes."""
 
 
 def task_for(recipe: Recipe) -> Task:
-    return FlaggingTask(recipe)
+    tasks: dict[str, Any] = {"bands": BandsTask, "patches": PatchesTask, "classes": ClassifyingTask}
+    task: Task = tasks[recipe.coding.kind](recipe)
+    return task

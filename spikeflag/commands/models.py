@@ -1,104 +1,66 @@
-"""The researcher's commands: data, training, scoring and proof."""
+"""The researcher's commands for a finished model: scoring, classifying, proof and ways out."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
+from export.options import Trust
 from spikeflag.commands import BackendName, BoardName, ModelArgument, Sensitivity, backend_for
 from spikeflag_base import terminal
-
-RecipeArgument = Annotated[str, Argument(metavar="RECIPE", help="A TOML file, or a bundled recipe's name.")]
-
-
-def _show_scores(figures: dict[str, Any], console: Any) -> None:
-    console.print(
-        "  ".join(
-            f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items() if isinstance(value, float)
-        )
-    )
-
-
-def simulate(
-    kind: Annotated[str, Argument(metavar="KIND", help="hera, mixed, held-out or clean.")],
-    output: Annotated[Path, Option("-o", "--output", help="A .npz of `data` and `mask`, (image, time, frequency).")],
-    count: Annotated[int, Option(min=1)] = 8,
-    times: Annotated[int, Option(min=2)] = 512,
-    channels: Annotated[int, Option(min=2)] = 512,
-    seed: Annotated[int, Option(min=0)] = 0,
-    split: Annotated[str, Option(help="train, validation or test; no two share a scene.")] = "test",
-    as_json: terminal.Json = False,
-) -> None:
-    """Simulate a labelled set."""
-    from observations.labelled import write_set
-    from observations.scenes import scene
-
-    images = (scene(kind, split, seed, index, times, channels) for index in range(count))
-    share = write_set(output, images, (count, times, channels))
-    figures = {
-        "set": str(output),
-        "kind": kind,
-        "split": split,
-        "shape": [count, times, channels],
-        "masked_share": share,
-    }
-    text = f"Wrote {output}: {count} {kind} {split} scenes of {times} x {channels}, {share:.2%} masked"
-    terminal.report(figures, as_json, lambda _, console: console.print(text))
-
-
-def train(
-    recipe: RecipeArgument,
-    output: Annotated[Path, Option("-o", "--output", help="The checkpoint; an unfinished one is resumed.")] = Path(
-        "ckpt.pt"
-    ),
-    steps: Annotated[int | None, Option(min=1, help="Instead of the recipe's.")] = None,
-    seed: Annotated[int | None, Option(min=0, help="Instead of the recipe's.")] = None,
-    as_json: terminal.Json = False,
-) -> None:
-    """Train a SLAYER network."""
-    from spikeflag_base.extras import require
-    from train.recipe import load_recipe
-
-    chosen = load_recipe(recipe).with_training(steps=steps, seed=seed)
-    require("training", "torch", "lava")
-    from train import loop
-
-    with terminal.progress("training", chosen.training.steps) as update:
-        record = loop.train(chosen, output, lambda step, loss: update(step, f"loss {loss:.4f}"))
-
-    def show(figures: dict[str, Any], console: Any) -> None:
-        console.print(
-            f"Wrote {output} after {record['steps']:,} steps in {record['seconds']:.0f} s on the {record['device']}."
-        )
-        console.print("The integer network on validation data, on the fast backend:")
-        _show_scores(record["validation"], console)
-
-    terminal.report({"checkpoint": str(output), **record}, as_json, show)
 
 
 def evaluate(
     model: ModelArgument,
     labelled: Annotated[
-        Path, Argument(metavar="SET", help="From `simulate`, or any flagged file, with its flags as labels.")
+        list[Path],
+        Argument(metavar="SET...", help="From `simulate`; any flagged file; a published set; IDX images; or EEG."),
     ],
     backend: BackendName = "fast",
     sensitivity: Sensitivity = 1.0,
     board: BoardName = None,
+    trust: Trust = False,
     as_json: terminal.Json = False,
 ) -> None:
     """Score a model, pooled over all valid samples."""
-    from observations.labelled import labelled_groups
-    from runtime.detector import Detector
-    from runtime.scoring import score
+    from spikeflag import evaluation
 
-    with Detector(model, backend_for(backend, board), sensitivity) as detector:
-        scores = score(detector, (image for group in labelled_groups(labelled) for image in group))
+    with backend_for(backend, board) as running:
+        figures = evaluation.evaluate(model, labelled, running, sensitivity, trust)
+    terminal.report(figures, as_json, evaluation.show)
 
-    def show(figures: dict[str, Any], console: Any) -> None:
-        console.print(f"{model} on {labelled}, {figures['samples']:,} samples, {backend} backend")
-        _show_scores(figures, console)
 
-    terminal.report({"model": model, "set": str(labelled), "backend": backend, **scores}, as_json, show)
+def classify(
+    samples: Annotated[Path, Argument(metavar="FILE", help="A .npy of (sample, ...), an IDX file, or a labelled set.")],
+    model: Annotated[str, Option(help="A netx file, or a bundled model's name.")] = "fashion-mnist",
+    output: Annotated[Path | None, Option("-o", "--output", help="A .npy. [default: one class a line]")] = None,
+    backend: BackendName = "fast",
+    board: BoardName = None,
+    as_json: terminal.Json = False,
+) -> None:
+    """Give each sample's class index."""
+    import sys
+
+    import numpy as np
+
+    from observations.classified import load_samples
+    from runtime.classifier import score_samples
+    from sim.model import load_model
+    from spikeflag_base.files import atomic, check_apart, check_writable
+
+    if output:
+        check_writable(output)
+        check_apart(output, samples)
+        if output.suffix != ".npy":
+            raise ValueError(f"the classes are written as .npy, and {output} is not named so; end the name in .npy")
+    with backend_for(backend, board) as running:
+        classes = score_samples(load_model(model), load_samples(samples), running).argmax(1)
+    if output:
+        with atomic(output) as draft:
+            np.save(draft, classes)
+    print(f"{len(classes):,} samples, model {model} on the {backend} backend", file=sys.stderr)
+    text = f"Wrote {output}" if output else "\n".join(map(str, classes))
+    terminal.report({"model": model, "backend": backend, "classes": classes.tolist()}, as_json, lambda *_: print(text))
 
 
 def verify(
@@ -128,9 +90,13 @@ def convert(
     model: ModelArgument,
     output: Annotated[Path, Option("-o", "--output", help="A .onnx or a .nir file.")],
     channels: Annotated[int | None, Option(min=1, help="Another band width, for a convolutional flagger.")] = None,
+    trust: Trust = False,
 ) -> None:
-    """Write a model for use without Lava: ONNX, which is proven exact, or NIR."""
+    """Write a model for use without Lava: ONNX, which is proven exact, or NIR.
+
+    A non-spiking classifier's checkpoint is written as plain ONNX.
+    """
     from export.convert import convert
 
-    convert(model, output, channels)
+    convert(model, output, channels, trust)
     print(f"Wrote {output}")

@@ -1,0 +1,22 @@
+"""Every kind of coding that a recipe or a model file can name."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from coding.bands import Bands
+from coding.classes import Classes
+from coding.patches import Patches
+from spikeflag_base.names import choose
+
+_KINDS: dict[str, type[Bands | Patches | Classes]] = {"bands": Bands, "patches": Patches, "classes": Classes}
+
+
+def _by_kind(values: Any) -> Any:
+    if not isinstance(values, dict):
+        return values
+    return _KINDS[choose(str(values.get("kind", "bands")), _KINDS, "kind of coding")].model_validate(values)
+
+
+FlaggingCoding = Bands | Patches
+Coding = Annotated[Bands | Patches | Classes, BeforeValidator(_by_kind)]

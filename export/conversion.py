@@ -1,0 +1,123 @@
+"""`python -m export.to_netx model.onnx --calibration X.npy`: a ReLU classifier as a spiking one."""
+
+import dataclasses
+import functools
+import tempfile
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from rich.console import Console
+
+from coding.classes import Classes
+from export.from_onnx import Source
+from export.rates import spiking
+from observations.classified import Classified, load_samples
+from sim.direct import sample_scores
+from sim.lava_timing import check_start_up
+from sim.model import Model
+from spikeflag_base.files import check_apart, check_writable
+from spikeflag_base.settings import parse
+from train.analog import AnalogNetwork
+from train.classifying import ClassifyingTask
+from train.loop import Run
+from train.recipe import Recipe
+
+_CALIBRATED_ON, _COMPARED_ON = 512, 256  # samples at most
+
+
+@dataclass(frozen=True)
+class Conversion:
+    steps: int = 128
+    rate: float = 0.5  # firing-rate scaling: spikes for each step at a large activation
+    smoothing: float | None = None  # output smoothing: a time constant in steps; by default all spikes count alike
+    fine_tune: int = 0  # training steps in SLAYER
+
+
+def write_onnx(network: AnalogNetwork, path: Path) -> None:
+    """A non-spiking network of ours, taking raw samples."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        names = {"input_names": ["samples"], "dynamic_axes": {"samples": {0: "sample"}}, "opset_version": 17}
+        torch.onnx.export(network.cpu().eval(), (torch.zeros(1, *network.input_shape),), path, dynamo=False, **names)
+
+
+def _shaped(source: Source, samples: NDArray[Any]) -> NDArray[Any]:
+    declared = source.sample_shape
+    if samples.ndim == len(declared) and declared[0] == 1:
+        samples = samples[:, None]
+    sizes = zip(declared, samples.shape[1:], strict=False)
+    if samples.ndim != len(declared) + 1 or any(isinstance(a, int) and a != b for a, b in sizes) or len(samples) < 8:
+        wanted = ", ".join(map(str, declared))
+        raise ValueError(f"the calibration set has the shape {samples.shape}; give 8 or more as (sample, {wanted})")
+    if samples.dtype.kind not in "iuf" or not np.isfinite(samples).all():
+        raise ValueError("the calibration set must hold finite real numbers")
+    return samples
+
+
+def _fine_tuned(model: Model, samples: NDArray[Any], logits: NDArray[Any], steps: int, rate: float) -> Model:
+    """Train towards the source's own outputs, so that no labels are needed."""
+    labelled, spread = Classified(samples, logits.argmax(1)), float(np.quantile(np.ptp(logits, axis=1), 0.9))
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(start := Path(folder, "start.net"))
+        training = {"steps": steps, "batch": 16, "learning_rate": 0.005, "sharpness": max(spread, 1e-3) / rate}
+        recipe = parse(Recipe, {"start": str(start), "coding": model.coding, "training": training}, "fine-tuning")
+        return Run(recipe, ClassifyingTask(recipe, (labelled, labelled[:8]), logits)).finish().model()
+
+
+def convert(
+    path: Path, calibration: NDArray[Any], how: Conversion, compare: bool = True
+) -> tuple[Model, dict[str, Any]]:
+    """The model, and how often it agrees with onnxruntime on calibration samples that it was not fitted to."""
+    source = Source(path)
+    samples = _shaped(source, calibration)
+    samples = samples[np.random.default_rng(0).permutation(len(samples))]
+    compared, fitted = np.split(samples, [min(len(samples) // 4, _COMPARED_ON)])
+    settings = {"encoder": "rate", "exposure": how.steps, "smoothing": how.smoothing}
+    coding = parse(Classes, settings, "the conversion").fitted(fitted, 0)
+    coding = coding.model_copy(update={"one_axis": samples.ndim == 3 and source.convolves_along_one_axis})
+    stages, outputs = source.stages(coding.image_shape), source.run(compared)
+    coding = coding.model_copy(update={"classes": len(stages[-1].bias)})
+
+    def logits(some: NDArray[Any]) -> NDArray[Any]:
+        blocks = np.array_split(coding.checked(some).astype(np.float32), -(-len(some) // _COMPARED_ON))
+        return np.concatenate([functools.reduce(lambda x, stage: stage(x), stages, block) for block in blocks])
+
+    ours = logits(compared)
+    if outputs.shape != ours.shape or not np.allclose(ours[np.arange(len(ours)), outputs.argmax(1)], ours.max(1), 1e-3):
+        raise ValueError(f"{path} does more than chain its layers, or reorders axes; export it with channels first")
+    model = Model(spiking(stages, coding, coding.checked(fitted[:_CALIBRATED_ON]), how.rate), coding)
+    if how.fine_tune:
+        model = _fine_tuned(model, fitted, logits(fitted).astype(np.float32), how.fine_tune, how.rate)
+    check_start_up(model.network)
+    agreement = {}
+    for steps in sorted({max(how.steps // share, 1) for share in (16, 8, 4, 2, 1) if compare}):
+        shorter = parse(Classes, coding.model_dump() | {"exposure": steps}, "the conversion")
+        answers = sample_scores(shorter, model.network, coding.checked(compared)).argmax(1)
+        agreement[str(steps)] = float(np.mean(answers == outputs.argmax(1)))
+    record = {"converted_from": path.name, **dataclasses.asdict(how), "compared_samples": len(compared)}
+    record |= {"backend": "fast", "agreement_by_steps": agreement}
+    return dataclasses.replace(model, training=record), record
+
+
+def export(source: Path, output: Path, calibration: Path, how: Conversion) -> dict[str, Any]:
+    check_writable(output)
+    check_apart(output, source, calibration)
+    model, record = convert(source, load_samples(calibration, "train"), how)
+    model.save(output)
+    return {"model": str(output), "shapes": [list(shape) for shape in model.network.shapes], **record}
+
+
+def show(figures: dict[str, Any], console: Console) -> None:
+    shapes = " -> ".join("x".join(map(str, shape)) for shape in figures["shapes"])
+    console.print(f"Wrote {figures['model']}: {shapes}, at {figures['steps']} steps for each sample.")
+    console.print(
+        f"Conversion is approximate. The fast backend gives onnxruntime's class on this share of "
+        f"{figures['compared_samples']} calibration samples that were kept aside:"
+    )
+    for steps, share in figures["agreement_by_steps"].items():
+        console.print(f"  {steps:>5} steps  {share:.1%}")

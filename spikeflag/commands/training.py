@@ -1,0 +1,172 @@
+"""The researcher's commands for making a model: data, training, tuning and cross-validation."""
+
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from export.options import Rate, Smoothing
+from spikeflag_base import terminal
+
+if TYPE_CHECKING:
+    from train.recipe import Recipe
+
+RecipeArgument = Annotated[str, Argument(metavar="RECIPE", help="A TOML file, or a bundled recipe's name.")]
+DataPaths = Annotated[list[Path] | None, Option("--data", help="Labelled data, instead of the recipe's. Repeatable.")]
+Steps = Annotated[int | None, Option(min=1, help="Training steps, instead of the recipe's.")]
+Seed = Annotated[int | None, Option(min=0, help="Instead of the recipe's.")]
+
+
+def _recipe(
+    name: str, data: list[Path] | None, steps: int | None, seed: int | None, start: str | None = None
+) -> "Recipe":
+    from spikeflag_base.extras import require
+    from train.recipe import load_recipe
+
+    sources = {"files": list(map(str, data)), "scenes": {}} if data else {}
+    recipe = load_recipe(name).changed(data=sources, training={"steps": steps, "seed": seed}, start=start)
+    require("training", "torch", "lava")
+    return recipe
+
+
+def simulate(
+    kind: Annotated[str, Argument(metavar="KIND", help="hera, mixed, held-out or clean.")],
+    output: Annotated[Path, Option("-o", "--output", help="A .npz of `data` and `mask`, (image, time, frequency).")],
+    count: Annotated[int, Option(min=1)] = 8,
+    times: Annotated[int, Option(min=2)] = 512,
+    channels: Annotated[int, Option(min=2)] = 512,
+    seed: Annotated[int, Option(min=0)] = 0,
+    split: Annotated[str, Option(help="train, validation or test; no two share a scene.")] = "test",
+    as_json: terminal.Json = False,
+) -> None:
+    """Simulate a labelled set."""
+    from observations.labelled import write_set
+    from observations.scenes import scene
+
+    images = (scene(kind, split, seed, index, times, channels) for index in range(count))
+    share = write_set(output, images, (count, times, channels))
+    figures = {
+        "set": str(output),
+        "kind": kind,
+        "split": split,
+        "shape": [count, times, channels],
+        "masked_share": share,
+    }
+    text = f"Wrote {output}: {count} {kind} {split} scenes of {times} x {channels}, {share:.2%} masked"
+    terminal.report(figures, as_json, lambda _, console: console.print(text))
+
+
+def train(
+    recipe: RecipeArgument,
+    output: Annotated[Path, Option("-o", "--output", help="An unfinished checkpoint is resumed.")] = Path("ckpt.pt"),
+    data: DataPaths = None,
+    start: Annotated[str | None, Option(metavar="MODEL", help="Fine-tune this model.")] = None,
+    steps: Steps = None,
+    seed: Seed = None,
+    as_json: terminal.Json = False,
+) -> None:
+    """Train a SLAYER network, or a non-spiking one."""
+    chosen = _recipe(recipe, data, steps, seed, start)
+    from spikeflag.evaluation import show_scores
+    from train import loop
+
+    with terminal.progress("training", chosen.training.steps) as update:
+        record = loop.train(chosen, output, lambda step, loss: update(step, f"loss {loss:.4f}"))
+
+    def show(figures: dict[str, Any], console: Any) -> None:
+        console.print("Wrote {checkpoint} after {steps:,} steps in {seconds:.0f} s on the {device}.".format(**figures))
+        which = "integer" if chosen.spiking else "non-spiking"
+        console.print(f"The {which} network on validation data, on the {record['validation']['backend']} backend:")
+        show_scores(record["validation"], console)
+
+    terminal.report({"checkpoint": str(output), **record}, as_json, show)
+
+
+def tune(
+    recipe: RecipeArgument,
+    output: Annotated[Path, Option("-o", "--output", help="The best recipe; a .png goes beside it.")] = Path(
+        "best.toml"
+    ),
+    study: Annotated[Path, Option(help="The SQLite study; an unfinished one is resumed.")] = Path("study.db"),
+    trials: Annotated[int, Option(min=1, help="In the whole study.")] = 50,
+    objective: Annotated[list[str] | None, Option(help="f1, auprc, auroc, accuracy or energy. Repeatable.")] = None,
+    workers: Annotated[int, Option(min=1, max=256, help="Processes here. Others may join the same study.")] = 1,
+    profile: Annotated[str, Option(help="The hardware profile for energy.")] = "loihi2",
+    data: DataPaths = None,
+    steps: Steps = None,
+    seed: Seed = None,
+    as_json: terminal.Json = False,
+) -> None:
+    """Search for a recipe's best width, depth, decay and exposure."""
+    from hardware_profiles import load_profile
+    from spikeflag_base.extras import require
+    from spikeflag_base.files import check_apart, check_writable
+
+    chosen, chip = _recipe(recipe, data, steps, seed), load_profile(profile)
+    require("tuning", "optuna")
+    if output.suffix != ".toml":
+        raise ValueError(f"a recipe is a .toml file, and {output} is not named so; end the name in .toml")
+    check_writable(output)
+    check_apart(output, Path(recipe), study)
+    from spikeflag import tuning
+
+    with terminal.progress("tuning", trials) as update:
+        figures = tuning.tune(
+            chosen, study, output, objective or [], trials, workers, chip, lambda n: update(n, "trials")
+        )
+
+    def show(figures: dict[str, Any], console: Any) -> None:
+        console.print("{complete} trials complete, {pruned} pruned. Wrote {recipe} and {plot}".format(**figures))
+        for title, values in ("Best", figures["best"]), (f"Validation, {figures['backend']}", figures["validation"]):
+            console.print(f"{title}: " + ", ".join(f"{name} {value:.4g}" for name, value in values.items()))
+        if "energy_j" in figures["validation"]:
+            console.print(f"The energy is an estimate for one exposure on {chip.name}.")
+
+    terminal.report(figures, as_json, show)
+
+
+def crossvalidate(
+    recipe: RecipeArgument,
+    data: DataPaths = None,
+    splits: Annotated[str, Option(help="monte-carlo, k-fold, runs or single.")] = "monte-carlo",
+    count: Annotated[int | None, Option(min=1, max=1000, help="Splits. [default: 30, 10, 5 or 1]")] = None,
+    by: Annotated[str | None, Option(help="Treat each subject, or each sex, apart.")] = None,
+    exposure: Annotated[int, Option(min=1, help="Steps for each sample, in a converted network.")] = 128,
+    rate: Rate = 0.5,
+    smoothing: Smoothing = None,
+    steps: Steps = None,
+    seed: Seed = None,
+    as_json: terminal.Json = False,
+) -> None:
+    """Train, convert and score a classifier on repeated splits of a small set."""
+    from spikeflag.tables import print_rows
+    from spikeflag_base.extras import require
+
+    chosen = _recipe(recipe, data, steps, seed)
+    if chosen.coding.kind != "classes":
+        raise ValueError(f"{recipe} is no classifier; cross-validate a recipe such as p300-cnn")
+    require("converting", "onnx", "onnxruntime")
+    from export import crossvalidation
+    from export.conversion import Conversion
+    from train.classifying import load_data
+
+    groups, how = crossvalidation.groups_of(load_data(chosen.data), by), Conversion(exposure, rate, smoothing)
+    options = splits, count, chosen.data.validation_share, chosen.training.seed
+    plans, done = (
+        {name: list(crossvalidation.splits(part, *options)) for name, part in groups.items()},
+        itertools.count(1),
+    )
+    with terminal.progress("cross-validating", sum(map(len, plans.values()))) as update:
+        results = {
+            name: crossvalidation.crossvalidate(chosen, groups[name], plan, how, lambda: update(next(done), "splits"))
+            for name, plan in plans.items()
+        }
+    rows = [["group", "splits", "network", "backend", "accuracy", "balanced accuracy", "AUC"]]
+    for (name, result), kind in itertools.product(results.items(), ("source", "spiking")):
+        if found := result.get(kind):
+            figures = (found.get(key) for key in ("accuracy", "balanced_accuracy", "auc"))
+            cells = ["{mean:.3f} +- {deviation:.3f}".format(**figure) if figure else "" for figure in figures]
+            rows.append([name, str(result["splits"]), kind, found["backend"], *cells])
+    summary = {"recipe": recipe, "splits": splits, "groups": results}
+    terminal.report(summary, as_json, lambda _, console: print_rows(rows, console))

@@ -1,0 +1,64 @@
+"""The work of `spikeflag tune`: workers, the energy objective, and what is written at the end."""
+
+import contextlib
+import multiprocessing
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import optuna
+import torch
+
+from hardware_profiles import Profile
+from runtime.detector import cores
+from runtime.workload import of_examples
+from spikeflag import costing, plots
+from spikeflag_base.files import atomic
+from train import tuning
+from train.loop import Run, resolved
+from train.recipe import Recipe
+
+
+def _work(
+    path: Path, recipe: Recipe, objectives: list[str], trials: int, profile: Profile, threads: int, told: Any
+) -> None:
+    def energy(run: Run) -> float:
+        """The typical total for one exposure, on validation data."""
+        work = of_examples(run.model(), run.task.examples(), "validation data")
+        return float(costing.estimate_for(work, profile.with_any_chips()).energy_j[:, 1].mean())
+
+    torch.set_num_threads(threads)
+    tuning.search(tuning.open_study(path, recipe, objectives), recipe, trials, energy, told or (lambda done: None))
+
+
+def tune(
+    recipe: Recipe, path: Path, output: Path, named: list[str], trials: int, workers: int, profile: Profile,
+    told: Callable[[int], None],
+) -> dict[str, Any]:  # fmt: skip
+    objectives = tuning.objectives_for(resolved(recipe), named)
+    study = tuning.open_study(path, recipe, objectives)
+    job = path, recipe, objectives, trials, profile, max(cores() // workers, 1)
+    with contextlib.ExitStack() as stack:
+        helpers = []
+        if workers > 1:
+            pool = stack.enter_context(multiprocessing.get_context("spawn").Pool(workers - 1))
+            helpers = [pool.apply_async(_work, (*job, None)) for _ in range(workers - 1)]
+        _work(*job, told)
+        for helper in helpers:
+            helper.get()
+    best, complete = tuning.best_trial(study), study.get_trials(False, [optuna.trial.TrialState.COMPLETE])
+    fresh = resolved(recipe).model_copy(update={"start": None})
+    tuning.suggested(fresh, optuna.trial.FixedTrial(best.params)).save(output)
+    values = ([trial.values for trial in some] for some in (complete, study.best_trials, [best]))
+    with atomic(plot := output.with_suffix(".png")) as draft:
+        plots.trade_off(objectives, *values).savefig(draft, dpi=110)
+    return {
+        "recipe": str(output),
+        "plot": str(plot),
+        "study": str(path),
+        "backend": "fast" if recipe.spiking else "torch",
+        "complete": len(complete),
+        "pruned": tuning.ended(study) - len(complete),
+        "best": best.params,
+        "validation": dict(zip(objectives, best.values, strict=True)),
+    }
