@@ -35,7 +35,7 @@ def amplitudes(samples: NDArray[Any], mask: NDArray[np.bool_] | None = None) -> 
     """
     out = np.empty(samples.shape, np.float32)
     if samples.dtype.kind == "c":
-        pairs = np.ascontiguousarray(samples, np.complex64 if samples.itemsize == 8 else np.complex128)
+        pairs: Any = np.ascontiguousarray(samples, np.complex64 if samples.itemsize == 8 else np.complex128)
         _of_complex(pairs.reshape(-1).view(pairs.real.dtype).reshape(-1, 2), out.reshape(-1))
     elif samples.dtype.kind == "f":
         values = np.ascontiguousarray(samples, np.float32 if samples.itemsize <= 4 else np.float64)

@@ -19,26 +19,26 @@ WIRES = 64  # so that one channel's spikes are one machine word
 _REFRESH = 8  # rows between two comparisons of each channel with its neighbours
 
 _EDGES = {
-    "sample": [-7.5, -2.43, 1.32, 2.0, 2.7, 3.67, 5.42, 8.82, 27.5],
-    "neighbours": [-2.94, 2.38, 4.5],
-    "recent": [2.0, 3.8, 7.68],
-    "lasting": [2.8, 5.17, 12.4],
-    "onset": [4.31, 8.41],
-    "next": [2.7, 4.73, 8.99],
-    "below": [1.9, 3.3, 5.3],
-    "above": [1.9, 3.3, 5.3],
-    "wide": [2.6, 5.0],
-    "area_before": [1.9, 3.8, 6.62],
-    "area_next": [1.95, 3.63, 7.51],
-    "track": [2.8, 6.0],
-    "restless": [3.6, 12.8],
-    "restless_row": [2.5, 4.0, 8.0],
-    "standing": [0.55, 1.65],
-    "strength": [2.22, 3.5, 6.68],
-    "jitter": [2.66, 5.5, 50.0],
-    "noisy": [0.247, 0.626, 1.82],
-    "kink": [-20.0, -6.0, 6.0, 20.0],
-    "prominence": [5.0, 12.0, 35.0],
+    "sample": [-6.75, -2.33, 1.22, 2.0, 2.81, 3.86, 4.92, 7.64, 29.3],
+    "neighbours": [-2.7, 2.03, 4.74],
+    "recent": [2.19, 3.8, 7.37],
+    "lasting": [2.55, 5.11, 15.6],
+    "onset": [3.92, 9.04],
+    "next": [2.05, 4.52, 9.61],
+    "below": [2.09, 2.91, 5.44],
+    "above": [2.29, 3.24, 4.7],
+    "wide": [3.12, 6.18],
+    "area_before": [2.18, 3.59, 6.2],
+    "area_next": [2.13, 3.46, 7.83],
+    "track": [2.62, 6.63],
+    "restless": [3.27, 12.7],
+    "restless_row": [2.36, 5.02, 8.32],
+    "standing": [0.549, 2.1],
+    "strength": [1.79, 3.74, 6.97],
+    "jitter": [2.68, 6.01, 41.4],
+    "noisy": [0.255, 0.619, 1.58],
+    "kink": [-23.4, -7.29, 6.48, 18.0],
+    "prominence": [3.99, 11.7, 33.0],
 }
 
 
@@ -92,7 +92,7 @@ class Bands(Settings):
     def tables(self) -> tuple[NDArray[Any], ...]:
         """The settings as the kernel reads them: a score above an edge flips some wires.
 
-        They are the constants, (score, wires flipped) pairs, their edges, and where the pairs for wires 0-31 and 32-63 end.
+        They are the constants, (score, wires flipped) pairs, their edges, and where the pairs for each 32 wires end.
         """
         flips, first = [], 0
         for name, edges in self.edges.items():

@@ -18,8 +18,8 @@ _FAR_OUT = 8  # times the full scale
 class Classes(Settings):
     """The coding's settings.
 
-    With `first-spike`, a larger value fires sooner, on each of `wires` inputs whose steps are staggered. With `rate`, it
-    fires more often, at even intervals. Signed values take one wire for each sign.
+    With `first-spike`, a larger value fires sooner, on each of `wires` inputs whose steps are staggered. With `rate`,
+    it fires more often, at even intervals. Signed values take one wire for each sign.
     """
 
     fits_any_width: ClassVar[bool] = False
@@ -129,7 +129,7 @@ class Classes(Settings):
         return np.asarray(keep ** np.arange(self.exposure)[::-1], np.float32)
 
     def decode(self, spikes: NDArray[np.bool_]) -> NDArray[np.float64]:
-        """(sample, step, output) spikes as (sample, class) scores. Of two equal counts, the earlier is a little higher."""
+        """(sample, step, output) spikes as (sample, class) scores. Of equal counts, the earlier wins."""
         fired = spikes.reshape(len(spikes), self.exposure, self.classes, spikes.shape[2] // self.classes).sum(3)
         early = 1 + np.arange(self.exposure)[::-1] / (spikes.shape[2] * self.exposure**2)
         return np.asarray(np.einsum("stc,t->sc", fired, self.step_weights * early))

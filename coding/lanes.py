@@ -20,10 +20,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, event
 from numba.core.datamodel import default_manager, models
-from numba.extending import intrinsic, lower_builtin, register_model, type_callable
+from numba import extending
+from numba.extending import lower_builtin, register_model, type_callable
 from numpy.typing import NDArray
 
 LANES = 16
+intrinsic: Any = extending.intrinsic  # whose callers leave out the first argument
 _PACKAGES = ("coding.", "sim.", "train.", "runtime.")
 
 
@@ -164,7 +166,7 @@ def _pointer(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     """The address of `array[index]` as a vector's; `kinds` and `values` start with the array and the index."""
     array = context.make_array(kinds[0])(context, builder, values[0])
     if isinstance(kinds[1], types.BaseTuple):
-        index = zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True)
+        index = zip(cgutils.unpack_tuple(builder, values[1]), kinds[1].types, strict=True)
     else:
         index = zip(values[1:2], kinds[1:2], strict=True)
     indices = [context.cast(builder, value, kind, types.intp) for value, kind in index]

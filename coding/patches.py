@@ -13,6 +13,7 @@ from coding.schemes import Intensities, Scheme, Spikes, find_scheme
 from spikeflag_base.settings import Settings
 
 _LEVEL_ROWS, _LEVEL_CHANNELS = 7, np.arange(-16, 17, 2)  # what the medians are taken over
+_GAIN = np.float32(3)  # normalisation leaves a third of a steady band's edge; this brings it back to full scale
 _LEAST_SPREAD = 0.003  # of the level
 
 
@@ -90,15 +91,15 @@ class Patches(Settings):
             )
 
     def fitted(self, labelled: Iterable[tuple[NDArray[np.float32], Spikes]]) -> "Patches":
-        """Intensities run from the strongest hundredth of the clean samples to the lower quartile of the interference."""
+        """Intensities run from the strongest 0.2% of the clean samples to the faintest tenth of the interference."""
         if self.low is not None:
             return self
         ratios, masks = zip(*((_excess(x, x[:0], self.rows).ravel(), m.ravel()) for x, m in labelled), strict=True)
         ratio, mask = np.concatenate(ratios).clip(max=80), np.concatenate(masks)
         if mask.all() or not mask.any():
             raise ValueError("the training data must hold both flagged and unflagged samples; check its labels")
-        low, high = float(np.quantile(ratio[~mask], 0.99)), float(np.quantile(ratio[mask], 0.25))
-        return self.model_copy(update={"low": low, "high": max(high, low + 0.01)})
+        low, high = float(np.quantile(ratio[~mask], 0.998)), float(np.quantile(ratio[mask], 0.1))
+        return self.model_copy(update={"low": low, "high": max(high, low + 0.5)})
 
     def steps_for(self, channels: int) -> int:
         """The steps that one integration of a whole band takes."""
@@ -132,14 +133,16 @@ class PatchCodec:
         x -= np.float32(coding.low)
         x = np.clip(x * np.float32(1 / (coding.high - coding.low)), 0, 1, out=x)
         last, self._last, self._before = self._last, x[-1], rows[-coding.rows :]
-        return divisively_normalised(x, last) if coding.normalise else x
+        return np.minimum(divisively_normalised(x, last) * _GAIN, 1) if coding.normalise else x
 
     def _encode(self, rows: NDArray[np.float32]) -> Spikes:
         height, width = self._coding.rows, self._coding.channels
         self._real_rows.extend(min(height, len(rows) - start) for start in range(0, len(rows), height))
         x = self.intensities(rows)
         if len(rows) % height or self._channels % width:  # a mirror image looks like more of the same sky
-            x = np.pad(x, [(0, -len(rows) % height), (0, -self._channels % width)], "symmetric")
+            x = np.pad(
+                np.pad(x, [(0, 0), (0, -self._channels % width)], "symmetric"), [(0, -len(rows) % height), (0, 0)]
+            )
         patches = x.reshape(-1, height, self._across, width).swapaxes(1, 2).reshape(-1, height, width)
         return self._coding.spikes.encode(patches, self._rng).reshape(-1, *self._coding.input_shape)
 

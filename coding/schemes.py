@@ -15,7 +15,7 @@ from spikeflag_base.names import choose
 
 Spikes = NDArray[np.bool_]
 Intensities = NDArray[np.float32]  # from 0 to 1
-_SCHEMES: dict[str, type["Scheme"]] = {}
+SCHEMES: dict[str, type["Scheme"]] = {}
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Scheme:
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name:
-            _SCHEMES[name] = cls
+            SCHEMES[name] = cls
 
     def encode(self, x: Intensities, rng: np.random.Generator) -> Spikes:
         raise NotImplementedError
@@ -128,7 +128,7 @@ class DeltaExposure(Scheme, name="delta-exposure"):
 
 
 class StepForward(Scheme):
-    """A baseline follows the signal by one threshold a row. Two wires carry its steps, and two the sign of their sum."""
+    """A baseline follows the signal by one threshold a row. Two wires carry its steps, and two their sum's sign."""
 
     inputs = 4
 
@@ -166,9 +166,9 @@ class StepForwardLatency(StepForwardFirst, name="step-forward-latency"):
 
 def find_scheme(name: str) -> type[Scheme]:
     """A model file names its scheme, so only installed code is looked at, and never a module that the file names."""
-    if name not in _SCHEMES:
+    if name not in SCHEMES:
         from importlib.metadata import entry_points
 
         for plugin in entry_points(group="spikeflag.schemes"):
             plugin.load()
-    return _SCHEMES[choose(name, _SCHEMES, "coding scheme")]
+    return SCHEMES[choose(name, SCHEMES, "coding scheme")]

@@ -33,6 +33,7 @@ def export(
     recipe = checkpoint.fitted_recipe(contents, source)
     if (module_spec is None) != (input_shape is None):
         raise ValueError("--module and --input-shape go together; give both, as in --module mine:Net --input-shape 200")
+    training: dict[str, Any]
     if module_spec and input_shape:
         module, coding, training = foreign.build_module(module_spec), None, {"module": module_spec}
     elif recipe:

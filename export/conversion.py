@@ -42,7 +42,7 @@ def write_onnx(network: AnalogNetwork, path: Path) -> None:
     """A non-spiking network of ours, taking raw samples."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        names = {"input_names": ["samples"], "dynamic_axes": {"samples": {0: "sample"}}, "opset_version": 17}
+        names: Any = {"input_names": ["samples"], "dynamic_axes": {"samples": {0: "sample"}}, "opset_version": 17}
         torch.onnx.export(network.cpu().eval(), (torch.zeros(1, *network.input_shape),), path, dynamo=False, **names)
 
 

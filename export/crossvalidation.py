@@ -31,8 +31,8 @@ class Split(NamedTuple):
 def splits(data: Classified, scheme: str, count: int | None, share: float, seed: int) -> Iterator[Split]:
     """`runs` tests on each fold of whole runs in turn, and validates on a `share` of the others.
 
-    The rest are the thesis's, and test on one fixed quarter: `monte-carlo` validates on a fresh quarter of the remainder
-    each time, `k-fold` on each fold of it, and `single` on the training samples themselves.
+    The rest are the thesis's, and test on one fixed quarter: `monte-carlo` validates on a fresh quarter of the
+    remainder each time, `k-fold` on each fold of it, and `single` on the training samples themselves.
     """
     count, rng = count or SCHEMES.get(scheme, 1), np.random.default_rng(seed)
     if choose(scheme, SCHEMES, "kind of split") == "runs":

@@ -45,7 +45,8 @@ def users_folder() -> Iterator[None]:
 def _refusing_wild_decays() -> Iterator[None]:
     """SLAYER clamps a decay as it builds a neuron, and leaves no trace of it."""
     neuron = slayer.neuron.cuba.Neuron
-    build, wild = neuron.__init__, []
+    build = neuron.__init__
+    wild: list[tuple[str, Any]] = []
 
     def checked(*arguments: Any, **keywords: Any) -> None:
         given = inspect.signature(build).bind(*arguments, **keywords).arguments
@@ -56,7 +57,8 @@ def _refusing_wild_decays() -> Iterator[None]:
         yield
     for name, value in wild:
         raise ValueError(
-            f"a neuron has a {name} of {value}, which SLAYER clamps to the range 0 to 1 in silence; it is the share lost "
+            f"a neuron has a {name} of {value}, which SLAYER clamps to the range 0 to 1 in silence; it is the "
+            "share lost "
             "in a step, not a time constant. Write the value that you mean (1 keeps the network as it was trained)"
         )
 
@@ -75,7 +77,8 @@ def build_module(spec: str) -> torch.nn.Module:
             module = getattr(python_module, name)() if hasattr(python_module, name) else None
         except (Exception, SystemExit) as error:
             raise ValueError(
-                f"cannot build {spec} ({type(error).__name__}: {' '.join(str(error).split())}); it must import from the "
+                f"cannot build {spec} ({type(error).__name__}: {' '.join(str(error).split())}); it must import "
+                "from the "
                 "current folder and take no arguments, so name a function that returns your network if need be"
             ) from None
     if module is None:
@@ -105,9 +108,8 @@ def _matching(contents: dict[Any, Any], wanted: set[str], kind: str) -> dict[str
     if extra := sorted(key for key in best.keys() - wanted if "synapse" in key or "neuron." in key or "delay" in key):
         raise ValueError(f"the checkpoint holds {extra[0]}, which {kind} lacks; name the class that was trained")
     if any(
-        other.keys() == best.keys() and not all(map(torch.equal, best.values(), map(other.get, best)))
-        for other in found
-    ):  # type: ignore[arg-type]
+        other.keys() == best.keys() and not all(torch.equal(best[key], other[key]) for key in best) for other in found
+    ):
         raise ValueError(f"the checkpoint holds several sets of weights for {kind}; save the one to export on its own")
     return {key: best[key] for key in wanted}
 

@@ -15,12 +15,13 @@ import onnxruntime
 import torch
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
+from torch.nn.grad import conv2d_input
 
 from observations.classified import MAX_CLASSES
 from sim.network import Shape
 from spikeflag_base.files import check_exists
 
-Reals = NDArray[np.float64]
+Reals = NDArray[np.floating[Any]]
 _PASSED = ("Dropout", "Identity", "Cast")
 _MONOTONIC = ("Softmax", "LogSoftmax", "Sigmoid")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
@@ -41,8 +42,8 @@ class Stage:
     def linear(self, x: Reals) -> Reals:
         if self.weight.ndim == 2:
             return np.asarray(x.reshape(len(x), -1) @ self.weight.T + self.bias)
-        tensors = (torch.tensor(array, dtype=torch.float32) for array in (x, self.weight, self.bias))
-        return np.asarray(torch.conv2d(*tensors, **self.geometry).numpy())
+        image, kernel, bias = (torch.tensor(array, dtype=torch.float32) for array in (x, self.weight, self.bias))
+        return np.asarray(torch.conv2d(image, kernel, bias, **self.geometry).numpy())
 
     def __call__(self, x: Reals) -> Reals:
         return np.maximum(self.linear(x), 0) if self.rectified else self.linear(x)
@@ -115,7 +116,7 @@ class _Chain:
             return Stage(dense.weight @ before.weight, bias[0])
         size = (len(dense.weight), *self.shape)
         rows = torch.tensor(dense.weight).reshape(size[0], *before.linear(np.zeros((1, *self.shape))).shape[1:])
-        weight = torch.nn.grad.conv2d_input(size, torch.tensor(before.weight), rows, **before.geometry)
+        weight = conv2d_input(size, torch.tensor(before.weight), rows, **before.geometry)
         return Stage(weight.flatten(1).numpy(), bias[0])
 
     def rectify(self) -> None:
@@ -148,11 +149,12 @@ def _geometry(options: dict[str, Any], taps: Shape, sizes: Shape) -> dict[str, A
 
 
 def _stage(kind: str, options: dict[str, Any], constants: list[Reals], shape: Shape) -> Stage:
+    offset = constants[1] if len(constants) > 1 else np.zeros(1)
     if kind in ("Gemm", "MatMul"):
         weight = options.get("alpha", 1) * (constants[0] if options.get("transB") else constants[0].T)
         if options.get("transA") or weight.shape[1:] != (math.prod(shape),):
             raise ValueError(f"it must take all of its input of {shape}, flattened")
-        return Stage(weight, np.zeros(len(weight)) + options.get("beta", 1) * np.ravel((*constants, 0)[1]))
+        return Stage(weight, np.zeros(len(weight)) + options.get("beta", 1) * np.ravel(offset))
     if len(shape) != 3:
         raise ValueError("its input is flat")
     if kind == "Conv":
@@ -163,7 +165,7 @@ def _stage(kind: str, options: dict[str, Any], constants: list[Reals], shape: Sh
     geometry = _geometry(options, weight.shape[2:], shape)
     if kind != "Conv" and any(geometry["padding"]) and not options.get("count_include_pad"):
         raise ValueError("its padding must count in the average; set count_include_pad")
-    bias = np.zeros(len(weight)) + (*constants, 0, 0)[1]
+    bias = np.zeros(len(weight)) + offset
     return Stage(weight.reshape(*weight.shape[:2], -1, weight.shape[-1]), bias, geometry | {"groups": groups})
 
 
@@ -216,7 +218,8 @@ class Source:
     def stages(self, shape: Shape) -> list[Stage]:
         """For samples of (channel, height, width), or flat ones. The last stage gives logits."""
         known = {tensor.name: numpy_helper.to_array(tensor) for tensor in self._graph.initializer}
-        chain, current, passed = _Chain(shape), self._input.name, set()
+        chain, current = _Chain(shape), self._input.name
+        passed: set[str] = set()
         for node in self._graph.node:
             others = [name for name in node.input if name and name != current]
             if node.op_type == "Constant" and node.attribute[0].name == "value":

@@ -3,7 +3,6 @@
 One Euler step of `STEP_S` gives our equations without their rounding, so spikes agree closely but not exactly.
 """
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +60,16 @@ def _dense(chain: _Chain, number: int, layer: Dense, source: Shape) -> None:
     chain.delay(f"output_delay_{number}", after, after.shape)
 
 
+def _conv(layer: Conv, source: Shape) -> Any:
+    """NIR infers shapes as if there were one group and a square kernel, so zeros make it so."""
+    spare = max(layer.weight.shape[2:]) - np.array(layer.weight.shape[2:])
+    if (spare % 2).any():
+        raise ValueError(f"NIR takes square kernels, and zeros cannot centre {layer.weight.shape[2:]}; export to ONNX")
+    weight = np.pad(layer.ungrouped() / SCALE, [(0, 0), (0, 0), *((n // 2, n // 2) for n in spare)])
+    padding = tuple((layer.padding + spare // 2 * layer.dilation).tolist())
+    return nir.Conv2d(source[1:], weight, layer.stride, padding, layer.dilation, 1, np.zeros(layer.features))
+
+
 def write(network: Network, path: Path) -> None:
     chain = _Chain(network.input_shape)
     for number, (layer, source, shape) in enumerate(
@@ -70,12 +79,7 @@ def write(network: Network, path: Path) -> None:
             if isinstance(layer, Dense):
                 _dense(chain, number, layer, source)
             elif isinstance(layer, Conv):
-                if layer.groups > 1:  # NIR infers the input's channels from the weights alone
-                    layer = dataclasses.replace(layer, weight=layer.ungrouped(), groups=1)
-                geometry = layer.stride, layer.padding, layer.dilation, 1
-                chain.add(
-                    f"synapses_{number}", nir.Conv2d(source[1:], layer.weight / SCALE, *geometry, np.zeros(shape[0]))
-                )
+                chain.add(f"synapses_{number}", _conv(layer, source))
             elif isinstance(layer, Input) and (layer.weight != SCALE or layer.offset.any()):
                 raise ValueError("NIR has no elementwise weight and bias for an input layer; export to ONNX")
         chain.add(neurons := f"neurons_{number}", _neurons(layer, shape))

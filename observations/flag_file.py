@@ -25,7 +25,8 @@ def check_format(path: Path, handle: h5py.File, name: str, version: int) -> None
 
 def _chunks(shape: tuple[int, ...]) -> tuple[int, ...]:
     """About 256 kB, whole along the last axes."""
-    sizes, room = [], 1 << 18
+    sizes: list[int] = []
+    room = 1 << 18
     for size in shape[::-1]:
         sizes.append(max(min(size, room if len(sizes) else 4096), 1))
         room //= sizes[-1]
@@ -90,13 +91,11 @@ def check_output(path: Path, observation: Observation) -> None:
 @contextlib.contextmanager
 def writing(path: Path, observation: Observation, record: dict[str, Any]) -> Iterator[Writer]:
     """`record` says how the flags were made."""
-    with atomic(path) as draft:
-        with (
-            _npy(draft, observation)
-            if path.suffix.lower() == ".npy"
-            else _side_file(draft, observation, record) as write
-        ):
-            yield write
+    with (
+        atomic(path) as draft,
+        _npy(draft, observation) if path.suffix.lower() == ".npy" else _side_file(draft, observation, record) as write,
+    ):
+        yield write
 
 
 def read_flags(path: str | Path) -> Flags | dict[int, Flags]:

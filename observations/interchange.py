@@ -44,7 +44,7 @@ def empty_uvflag(observation: Observation) -> Any:
 
 @contextlib.contextmanager
 def writing_uvflag(path: Path, observation: Observation, uvflag: Any) -> Iterator[Writer]:
-    """pyuvdata may order rows, channels and polarisations otherwise than the file does. What the file lacks is flagged."""
+    """pyuvdata may order rows, channels and polarisations otherwise than the file. What the file lacks is flagged."""
     keys = _row_keys(uvflag.time_array, uvflag.ant_1_array, uvflag.ant_2_array, np.unique(uvflag.time_array))
     row_of = {key: row for row, key in enumerate(keys)}
     times = np.unique(np.concatenate([(table.labels(slice(None)) or {})["time"] for table in observation.tables]))
@@ -59,7 +59,7 @@ def writing_uvflag(path: Path, observation: Observation, uvflag: Any) -> Iterato
         if len(observation.tables) > 1:
             channels = np.flatnonzero(uvflag.flex_spw_id_array == table.window_ids)
         products = [uvflag.polarization_array.tolist().index(code) for code in table.polarisation_codes]
-        uvflag.flag_array[np.ix_(rows, channels, products)] = flags
+        uvflag.flag_array[np.ix_(np.array(rows), channels, np.array(products))] = flags
 
     yield write
     with atomic(path) as draft, offline_and_quiet():

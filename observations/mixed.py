@@ -171,7 +171,7 @@ def _observe(rng: np.random.Generator, envelope: Image) -> Scene:
 
 
 def scene(rng: np.random.Generator, times: int, channels: int) -> Scene:
-    """(time, frequency) amplitudes, and the mask of interference and lost samples. One scene in twelve has no interference."""
+    """(time, frequency) amplitudes, and the mask of interference and lost samples. One scene in twelve is clean."""
     kinds = interference.TRAINING_KINDS if rng.random() > 1 / 12 else {}
     return _observe(rng, interference.draw(rng, kinds, times, channels))
 

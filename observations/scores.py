@@ -61,7 +61,7 @@ class Counts:
 
 
 class Curve:
-    """How many samples with each score are true and false, which is all that the ROC and precision-recall curves need."""
+    """How many samples with each score are true and false: all that the ROC and precision-recall curves need."""
 
     def __init__(self) -> None:
         self._scores, self._counts = np.zeros(0), np.zeros((2, 0))  # falling scores; false, then true

@@ -4,8 +4,8 @@ import asyncio
 import concurrent.futures
 import contextlib
 import functools
-import threading
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any

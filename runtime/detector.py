@@ -69,7 +69,9 @@ def spare(verdicts: Verdicts, protected: Flags | None) -> Verdicts:
 class Detector:
     """Use it in a `with` block, which ends the backend."""
 
-    def __init__(self, model: str | Path | Model = "default", backend: str | Backend = "fast", sensitivity: float = 1):
+    def __init__(
+        self, model: str | Path | Model = "default", backend: str | Backend = "fast", sensitivity: float = 1
+    ) -> None:
         self.model = load_model(model)
         if not isinstance(self.model.coding, Bands | Patches):
             kind = "a classifier" if self.model.coding else "a bare network"
@@ -129,7 +131,8 @@ class Flagger:
     """Flags one live stream of spectra. The flags equal those of `spikeflag.flag` on the whole stream.
 
     The first come after a warm-up of 16 rows, and from then on they trail the data by 4 rows (on the Lava backends, by
-    one more for each layer; with a patch model, by up to a patch). `protect` lists (first, last) channels in which only invalid samples are flagged.
+    one more for each layer; with a patch model, by up to a patch). `protect` lists (first, last) channels in which
+    only invalid samples are flagged.
     """
 
     def __init__(

@@ -78,7 +78,8 @@ class Supervisor:
             waited += min(time.monotonic() - started, 0.5)  # a laptop's sleep, or Ctrl-Z, is no stall
             if self._process.stdout in ready:
                 self._output = (self._output + self._process.stdout.read(65536))[-2000:]
-            kind, value = None, None
+            kind: str | None = None
+            value: Any = None
             if self._connection in ready:
                 with contextlib.suppress(EOFError, ConnectionError):
                     kind, value = self._connection.recv()

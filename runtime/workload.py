@@ -95,6 +95,8 @@ def _of_spikes(network: Network, path: Path | None, density: float) -> Workload:
         values = np.random.default_rng(0).random((_RANDOM_STEPS, *network.input_shape), np.float32) < density
         description = f"random spikes, with {density:.0%} of the inputs firing"
     inputs = simulator.pack(values)
+    if not (path or network.takes_spikes):  # an input that is silent does not get the input layer's bias either
+        inputs *= simulator.layouts[0].spread(values)
     cpu_s = {"encoding": 0.0, "whole": _cpu_seconds(lambda: simulator.advance(inputs), max(len(inputs), 1))}
     return Workload(description, network, [inputs], cpu_s=cpu_s)
 

@@ -103,7 +103,7 @@ def core_neurons(placed: Placed) -> NDArray[np.int64]:
 
 
 class Meter:
-    """Runs a network on the fast simulator, and counts. Delayed and fed-back spikes count in the step that fires them."""
+    """Runs a network on the fast simulator, and counts. Delayed and fed-back spikes count when they are fired."""
 
     def __init__(self, network: Network, placement: Placement, reset_every: int | None = None) -> None:
         self.simulator, self._placed = Simulator(network, reset_every), placement.layers

@@ -94,7 +94,9 @@ class Simulator:
             raise ValueError(f"reset_every must be 1 or more, not {reset_every}")
         self.network, self._window = network, reset_every
         self.layouts = [Layout(shape) for shape in network.shapes]
-        self._stages = [_Stage(layer, *self.layouts[k : k + 2], reset_every) for k, layer in enumerate(network.layers)]
+        self._stages = [
+            _Stage(x, self.layouts[k], self.layouts[k + 1], reset_every) for k, x in enumerate(network.layers)
+        ]
         self._late = np.zeros((network.shift, self.layouts[-1].words), np.uint64)
         self._steps = 0
         self._watched = {k: s.plan for k, s in enumerate(self._stages, 1) if warn and not s.plan["safe"][0]}
@@ -145,7 +147,7 @@ class Simulator:
     def run(self, values: Any) -> NDArray[np.bool_]:
         """The output spikes, (time, *output), for (time, *input) values."""
         values = np.asarray(values)
-        self.network.prepare(values[:0] if values.shape[1:] == self.network.input_shape else values)
+        self.network.prepare(values[:0] if self.network.takes(values) else values)
         blocks = [self.advance(self.pack(values[t : t + self.block]))[-1] for t in range(0, len(values), self.block)]
         words = np.concatenate([self._late, *blocks])
         words, self._late = words[: len(values)], words[len(values) :].copy()

@@ -35,7 +35,8 @@ def check_start_up(network: Network) -> None:
             (layer.delay is not None and inputs.any()) or (layer.feedback is not None and early[-1].any())
         ):
             raise ValueError(
-                f"layer {number}: biases alone cause spikes in the {lag} steps that Lava runs before the input arrives, "
+                f"layer {number}: biases alone cause spikes in the {lag} steps that Lava runs before the input "
+                "arrives, "
                 "and this layer's delays or feedback would keep them; train without delays (delay_shift=False) or "
                 "without those biases"
             )

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -158,7 +159,8 @@ class Dense(Layer):
             if becomes_256 and matrix is not None and matrix.max() <= 0 and matrix.min() == low:
                 raise ValueError(
                     f"a matrix has no positive weight and its least is {low}, minus a power of two, which Lava would "
-                    f"change in silence; move those weights to {low + 2 if low < -2 else -6}, or make one weight positive"
+                    f"change in silence; move those weights to {low + 2 if low < -2 else -6}, or make one "
+                    "weight positive"
                 )
 
     @property
@@ -276,14 +278,20 @@ class Network:
         """The same convolutions over another number of frequency channels."""
         return dataclasses.replace(self, input_shape=(*self.input_shape[:-1], width))
 
+    def takes(self, values: NDArray[Any]) -> bool:
+        """Whether an array is (time, *input). Axes of size 1 may be left out, as some files declare (1, 1, N)."""
+        sizes = ([size for size in shape if size != 1] for shape in (values.shape[1:], self.input_shape))
+        return values.ndim > 1 and operator.eq(*sizes)
+
     def prepare(self, values: Any) -> NDArray[Any]:
         """Check (time, *input) values; return them as bool spikes, or as the drive of an input layer."""
         array = np.asarray(values)
-        if array.shape[1:] != self.input_shape:
+        if not self.takes(array):
             expected = ", ".join(map(str, self.input_shape))
             raise ValueError(f"the input has the shape {array.shape}; this network takes (time, {expected})")
         if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and not np.isfinite(array).all()):
             raise ValueError("the input must hold finite real numbers")
+        array = array.reshape(len(array), *self.input_shape)
         if isinstance(self.layers[0], Input):
             return self.layers[0].drive(array)
         spikes = array.astype(bool, copy=False)

@@ -108,7 +108,8 @@ def place(network: Network, profile: Profile) -> Placement:
         number, largest = max(enumerate(layers, 1), key=lambda pair: pair[1].cores)
         raise ValueError(
             f"the network needs {placement.cores:,} cores; {profile.name} allows "
-            f"{int(limits.chips.typical) * placement.cores_per_chip:,}. Layer {number} takes {largest.cores:,}, bound by "
+            f"{int(limits.chips.typical) * placement.cores_per_chip:,}. Layer {number} takes {largest.cores:,}, "
+            "bound by "
             f"its {largest.bound_by}: narrow it, use fewer channels, or choose a profile with {placement.chips} chips; "
             "it still runs on the CPU"
         )

@@ -55,7 +55,8 @@ class LayerState:
         history = np.vstack([self.past, inputs.reshape(len(inputs), layer.weight.shape[1])])
         self.past = history[-MAX_DELAY:]
         delay = np.zeros(1, int) if layer.delay is None else layer.delay
-        return sum(history[MAX_DELAY - d :][: len(inputs)] @ (layer.weight * (delay == d)).T for d in np.unique(delay))
+        parts = (history[MAX_DELAY - d :][: len(inputs)] @ (layer.weight * (delay == d)).T for d in np.unique(delay))
+        return np.asarray(sum(parts))
 
     def run(self, inputs: NDArray[Any]) -> Trace:
         layer = self.layer

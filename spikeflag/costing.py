@@ -36,7 +36,7 @@ def _layers(result: Estimate) -> list[dict[str, Any]]:
             "bound_by": placed.bound_by,
             "core_use": placed.use,
             **dict(zip(KINDS, counts.tolist(), strict=True)),
-            "dynamic_energy_j": {kind: cases(joules) for kind, joules in zip(KINDS, counts[:, None] * unit_j, strict=True)},
+            "dynamic_energy_j": dict(zip(KINDS, map(cases, counts[:, None] * unit_j), strict=True)),
         })  # fmt: skip
     return layers
 
@@ -55,7 +55,8 @@ def _beside_the_cpu(work: Workload, chip: dict[str, Any], cpu_watts: float) -> d
     joules = chip["energy_j"]["typical"] + work.cpu_s["encoding"] * cpu_watts
     ratios = {"energy": work.cpu_s["whole"] * cpu_watts / joules, "latency": work.cpu_s["whole"] / seconds}
     verdicts = [
-        f"The CPU alone wins on {what}, {1 / ratio:.1f} times over" if ratio < 1 else f"Chip and host win on {what}, {ratio:.1f} times over"
+        f"The CPU alone wins on {what}, {1 / ratio:.1f} times over" if ratio < 1 else f"Chip and host win on "
+        f"{what}, {ratio:.1f} times over"
         for what, ratio in ratios.items()
     ]  # fmt: skip
     return {"host": host, "cpu": cpu, "verdict": ". ".join(verdicts) + " (typical estimate, with the chip kept busy)."}

@@ -43,7 +43,7 @@ def _baselines(observation: Observation, occupancies: list[Occupancy]) -> tuple[
         for (one, other), tally in occupancy.by_baseline.items():
             counts[[place[one], place[other]], [place[other], place[one]]] += tally
     pairs = np.argwhere(np.triu(counts[..., 1]))
-    shares = counts[(*pairs.T, 0)] / counts[(*pairs.T, 1)]
+    shares = np.divide(*counts[tuple(pairs.T)].T)
     worst = [[" x ".join(names[k] for k in pairs[i]), f"{shares[i]:.2%}"] for i in np.argsort(-shares)[:_WORST]]
     return [["most flagged baselines", "flagged"], *worst], plots.as_uri(plots.by_antenna_and_baseline(names, counts))
 

@@ -41,7 +41,8 @@ def cost_rows(report: Figures) -> dict[str, str]:
     }
     if visibility:
         rows["for each visibility"] = (
-            f"{si(visibility['dynamic_energy_j']['typical'], 'J')} dynamic, {si(visibility['energy_j']['typical'], 'J')} "
+            f"{si(visibility['dynamic_energy_j']['typical'], 'J')} dynamic, "
+            f"{si(visibility['energy_j']['typical'], 'J')} "
             f"in all, {visibility['synaptic_ops']:.0f} operations"
         )
     if board := report.get("measured"):

@@ -24,7 +24,7 @@ def load_array(path: Path) -> NDArray[Any]:
     """A .npy file, mapped rather than read."""
     check_exists(path)
     try:
-        return np.lib.format.open_memmap(path, "r")  # type: ignore[no-any-return]
+        return np.lib.format.open_memmap(path, "r")
     except _DAMAGE as error:
         raise _unreadable(path, error) from None
 

@@ -29,9 +29,15 @@ def _conv(rng, shape):
     ]
     features = groups * int(rng.choice([1, 2, 3, 5, 17] if groups < 4 else [1, 2]))
     return Conv(
-        weight=_weights(rng, features, channels // groups, *taps), threshold=0, current_decay=_decay(rng),
-        voltage_decay=_decay(rng), stride=rng.choice([1, 1, 2, 3], 2), padding=padding, dilation=dilation, groups=groups,
-    )  # fmt: skip
+        weight=_weights(rng, features, channels // groups, *taps),
+        threshold=0,
+        current_decay=_decay(rng),
+        voltage_decay=_decay(rng),
+        stride=rng.choice([1, 1, 2, 3], 2),
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+    )
 
 
 def _dense(rng, shape):

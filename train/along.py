@@ -1,4 +1,4 @@
-"""Convolution along frequency, driven by the spikes themselves: few inputs fire, so most of a dense product is waste."""
+"""Convolution along frequency, driven by the spikes themselves: few inputs fire, so a dense product is mostly waste."""
 
 from typing import Any
 

@@ -50,7 +50,7 @@ class Baseline:
         return cls(network, recipe.coding, contents["record"].get("validation", {}).get("threshold", 0.0))
 
     def scores(self, data: NDArray[Any]) -> NDArray[Any]:
-        """Logits, for samples or for an image of amplitudes. An image's are rounded, so that their curve stays small."""
+        """Logits, for samples or for an image of amplitudes. An image's are rounded, to keep their curve small."""
         coding, predict = self.coding, self.network.predict
         if isinstance(coding, Classes):
             samples = coding.checked(data)

@@ -75,7 +75,7 @@ class ClassifyingTask:
         data, count = self._recipe.data, len(samples)
         if samples.ndim == 4 and any(data.shift):
             padded = np.pad(samples, [(0, 0), (0, 0), *((reach, reach) for reach in data.shift)])
-            views = np.lib.stride_tricks.sliding_window_view(padded, samples.shape[2:], (2, 3))
+            views = np.lib.stride_tricks.sliding_window_view(padded, samples.shape[2:], (2, 3))  # type: ignore[call-overload]
             down, along = (rng.integers(2 * reach + 1, size=count) for reach in data.shift)
             samples = views[np.arange(count), :, down, along]
         if data.mirror:

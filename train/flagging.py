@@ -56,6 +56,7 @@ class FlaggingTask:
 
     coding: Any
     crop: tuple[int, int]
+    aligned = False  # whether crops start on a multiple of their size, as patches do
 
     def __init__(self, recipe: Recipe) -> None:
         if not (recipe.data.scenes or recipe.data.files):
@@ -94,8 +95,9 @@ class FlaggingTask:
         crops = Example(np.zeros(shape, examples[0].values.dtype), np.full(shape, UNSCORED, np.uint8))
         for b, index in enumerate(np.searchsorted(ends, rng.integers(ends[-1], size=shape[0]), "right")):
             t, f = (
-                max(min(rng.integers(size) - crop // 2, size - crop), 0)
+                at - at % crop if self.aligned else max(min(at - crop // 2, size - crop), 0)
                 for size, crop in zip(examples[index].labels.shape, self.crop, strict=True)
+                for at in [rng.integers(size)]
             )
             for into, source in zip(crops, examples[index], strict=True):
                 piece = source[t : t + self.crop[0], f : f + self.crop[1]]
@@ -148,6 +150,7 @@ class BandsTask(FlaggingTask):
 
 class PatchesTask(FlaggingTask):
     coding: Patches
+    aligned = True
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)

@@ -101,16 +101,9 @@ class _Lif(torch.autograd.Function):
         of_drives, carried = torch.empty_like(voltages), torch.zeros(3, voltages.shape[1])
         of_drive, of_feedback = _shaped(of_drives, spikes.shape), None
 
-        def through(total: torch.Tensor, steps: slice) -> None:
-            arrays = _rows(total).numpy(), of_voltages[steps].numpy(), voltages[steps].numpy()
-            _backward(*arrays, ctx.constants, carried.numpy(), of_drives[steps].numpy())
-
-        if feedback is None:
-            through(of_spikes, slice(None))
-        else:
-            through(of_spikes[-1:], slice(-1, None))
-            for t in reversed(range(len(spikes) - 1)):
-                through(torch.addmm(of_spikes[t], of_drive[t + 1], feedback)[None], slice(t, t + 1))
+        arrays = _rows(of_spikes).numpy(), of_voltages.numpy(), voltages.numpy()
+        _backward(*arrays, ctx.constants, carried.numpy(), of_drives.numpy())
+        if feedback is not None:
             of_feedback = of_drive[1:].reshape(-1, features).T @ spikes[:-1].reshape(-1, features)
         return of_drive, _shaped(carried[2:], spikes.shape).reshape(-1, features).sum(0) / SCALE, of_feedback, None
 
@@ -118,7 +111,8 @@ class _Lif(torch.autograd.Function):
 def lif(neuron: Any, drive: torch.Tensor, feedback: torch.Tensor | None = None) -> tuple[torch.Tensor, torch.Tensor]:
     """Spikes and voltages from rest, for a (time, ..., channel) `drive`.
 
-    With `feedback`, the gradient also flows through the neurons' state, which SLAYER's Recurrent block cuts off.
+    With `feedback`, the gradient differs from SLAYER's. That flows back through the fed-back spikes and not through the
+    neurons' state; ours takes the state alone, as for any other layer. Through both, it explodes.
     """
     bias = torch.zeros(drive.shape[-1]) if neuron.norm is None else neuron.norm.bias
     return _Lif.apply(drive, bias, feedback, neuron)

@@ -38,7 +38,7 @@ def _block(layer: LayerRecipe, shape: Shape) -> tuple[Any, Shape]:
         "voltage_decay": layer.voltage_decay,
         "tau_grad": layer.surrogate_width / slayer.neuron.cuba.TAU_RHO_MULT,
         "scale_grad": layer.threshold / slayer.neuron.cuba.SCALE_RHO_MULT,
-        "norm": functools.partial(Bias, layer.features) if layer.bias else None,
+        "norm": functools.partial(Bias, layer.features) if layer.bias and layer.kind != "recurrent" else None,
     }
     inputs = math.prod(shape) if layer.kind != "conv" else shape[0] * math.prod(layer.kernel)
     if inputs * layer.features > MAX_VALUES:
@@ -65,9 +65,10 @@ def layers_of(network: Network) -> list[LayerRecipe]:
     recipes = []
     for number, layer in enumerate(network.layers, 1):
         shared = len(layer.current_decay) == len(layer.voltage_decay) == 1
+        shared &= layer.kind != "recurrent" or not layer.bias.any()
         if not isinstance(layer, Conv | Dense) or getattr(layer, "delay", None) is not None or not shared:
             raise ValueError(
-                f"layer {number} has inputs, delays or decays that no recipe describes; train it in SLAYER"
+                f"layer {number} has inputs, delays, biases or decays that no recipe describes; train it in SLAYER"
             )
         fields = {"kind": layer.kind, "features": layer.features, "threshold": layer.threshold / SCALE}
         fields |= {name: getattr(layer, name)[0] / UNITY for name in ("current_decay", "voltage_decay")}
@@ -102,11 +103,11 @@ class SpikingNetwork(torch.nn.Module):
         """Take on an integer network's weights and biases."""
         blocks: list[Any] = [block for block in self.blocks if not isinstance(block, slayer.block.cuba.Flatten)]
         for block, layer in zip(blocks, network.layers, strict=True):
-            pairs = [(block.neuron.norm.value, np.broadcast_to(layer.bias, layer.features))]
             if isinstance(layer, Dense) and layer.feedback is not None:
-                pairs += [(block.input_synapse.weight, layer.weight), (block.recurrent_synapse.weight, layer.feedback)]
+                pairs = [(block.input_synapse.weight, layer.weight), (block.recurrent_synapse.weight, layer.feedback)]
             else:
-                pairs += [(block.synapse.weight, layer.weight)]
+                bias = np.broadcast_to(layer.bias, layer.features)
+                pairs = [(block.synapse.weight, layer.weight), (block.neuron.norm.value, bias)]
             for parameter, values in pairs:
                 parameter.copy_(torch.from_numpy(values / SCALE).reshape(parameter.shape))
 

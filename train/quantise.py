@@ -7,7 +7,7 @@ chain until a Dense layer takes them up, and what all outputs share in the end i
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,7 +87,8 @@ def _pool(block: Any, shape: Shape) -> Conv:
     height, taps = shape[1] + extra[0], kernel.shape[0]
     if shape[0] > 1 and (padding[0] or height % stride[0] or dilation[0] * (taps - 1) >= stride[0]):
         raise ValueError(
-            f"SLAYER's Pool would mix neighbouring channels, as a window of {taps} rows, stride {stride[0]} and padding "
+            f"SLAYER's Pool would mix neighbouring channels, as a window of {taps} rows, stride {stride[0]} and "
+            "padding "
             f"{padding[0]} does not tile {shape[1]} rows; use a stride equal to the kernel, on a multiple of it"
         )
     for axis in 0, 1:  # padding at both ends, with zero taps in front, equals padding at the far end alone
@@ -104,8 +105,8 @@ def _layer(block: Any, shape: Shape) -> Layer:
     if isinstance(block, _BLOCKS.Pool):
         return _pool(block, shape)
     if isinstance(block, _BLOCKS.Recurrent):
-        if block.bias is not None:
-            raise ValueError("netx has no place for a Recurrent block's `bias`; give the neuron a norm instead")
+        if block.bias is not None or block.neuron.norm is not None:
+            raise ValueError("a Recurrent block keeps its bias or norm in its current, and Loihi does not; remove it")
         weight, feedback = (
             _weights(s, block.neuron)[..., 0, 0] for s in (block.input_synapse, block.recurrent_synapse)
         )
@@ -138,9 +139,10 @@ def _take_up(layer: Layer, late: NDArray[np.int64], shape: Shape) -> tuple[Layer
     return dataclasses.replace(layer, delay=np.broadcast_to(columns, layer.weight.shape)), passing  # type: ignore[call-arg]
 
 
-def quantise(blocks: Sequence[Any], input_shape: Shape) -> Quantised:
+def quantise(blocks: Iterable[Any], input_shape: Shape) -> Quantised:
     """`blocks` are in the order of the forward pass, and are left as they are."""
-    layers, sources, lateness = [], [], []
+    layers: list[Layer] = []
+    sources, lateness = [], []
     shape, late = input_shape, np.zeros(1, np.int64)
     for block in blocks:
         if isinstance(block, _BLOCKS.Flatten):

@@ -37,7 +37,7 @@ class LayerRecipe(Settings):
     threshold: float = Field(1.0, ge=1 / SCALE, lt=64)  # from 64 on, SLAYER and Loihi break ties differently
     current_decay: float = Field(1.0, gt=0, le=1)
     voltage_decay: float = Field(1.0, ge=0, le=1)
-    bias: bool = True
+    bias: bool = True  # a recurrent layer has none, as SLAYER and Loihi would treat it differently
     weight_scale: float = Field(1.0, gt=0)
     surrogate_width: float = Field(0.5, gt=0)  # of the spike's stand-in gradient, in thresholds
     pool: tuple[Geometry, Geometry] = (1, 1)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import warnings
 
 from spikeflag_base.extras import require
 
@@ -13,5 +14,6 @@ try:
         from lava.lib.dl import slayer
 finally:
     logging.disable(logging.NOTSET)
+warnings.filterwarnings("ignore", "`torch.nn.utils.weight_norm` is deprecated")  # SLAYER's call, not the user's
 
 __all__ = ["slayer"]

@@ -82,7 +82,7 @@ def open_study(path: Path, recipe: Recipe, objectives: list[str]) -> optuna.Stud
             )
         except DatabaseError:
             raise ValueError(f"{path} is no Optuna study; name another file with --study") from None
-        directions = ["minimize" if name == ENERGY else "maximize" for name in objectives]
+        directions: Any = ["minimize" if name == ENERGY else "maximize" for name in objectives]
         sampler = optuna.samplers.TPESampler(multivariate=True, constant_liar=True)
         study = optuna.create_study(
             storage=storage, sampler=sampler, study_name="spikeflag", directions=directions, load_if_exists=True
@@ -93,7 +93,7 @@ def open_study(path: Path, recipe: Recipe, objectives: list[str]) -> optuna.Stud
     return study
 
 
-def _prune_if_behind(trial: optuna.Trial, step: int, score: float) -> None:
+def prune_if_behind(trial: optuna.Trial, step: int, score: float) -> None:
     """The median rule. Optuna's own pruners take one objective only."""
     key = f"score_at_{step}"
     others = [other.user_attrs[key] for other in trial.study.get_trials(deepcopy=False) if key in other.user_attrs]
@@ -119,7 +119,7 @@ def search(study: optuna.Study, recipe: Recipe, trials: int, energy: Energy, tol
 
         def watch(step: int, _loss: float) -> None:
             if step in checks:
-                _prune_if_behind(trial, step, run.validate()[objectives[0]])
+                prune_if_behind(trial, step, run.validate()[objectives[0]])
 
         scores = run.finish(watch).record["validation"]
         return [energy(run) if name == ENERGY else scores[name] for name in objectives]

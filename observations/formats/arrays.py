@@ -17,7 +17,9 @@ from spikeflag_base.names import suggest
 class ArrayTable(Table):
     """`view` gives anything that can be sliced. It is called for each read, so that mapped pages are let go."""
 
-    def __init__(self, path: Path, view: Callable[[], Any], shape: tuple[int, ...], dtype: Any, frequency_first: bool):
+    def __init__(
+        self, path: Path, view: Callable[[], Any], shape: tuple[int, ...], dtype: Any, frequency_first: bool
+    ) -> None:
         if np.dtype(dtype).kind not in "iufc":
             raise ValueError(f"{path} holds {np.dtype(dtype)}, not real or complex numbers; give the data itself")
         if len(shape) < 2 or (frequency_first and len(shape) > 2):

@@ -1,4 +1,4 @@
-"""SIGPROC filterbank files. `your` reads the header; it maps the data whole and reads no fewer than 8 bits, so we don't."""
+"""SIGPROC filterbank files. `your` reads the header alone: it would map the data whole, and takes 8 bits or more."""
 
 import contextlib
 import io

@@ -1,0 +1,105 @@
+"""Checks against other people's simulators that are too long for the tests: Lava, snnTorch and SANA-FE."""
+
+import itertools
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sanafe
+
+import sim
+from benchmarks.common import main, table
+from export import to_nir
+from export.verify import verify
+from hardware_profiles import load_profile
+from runtime.backends import LavaBackend
+from sim.cost import estimate
+from sim.network import Dense, Network
+from tests.export.test_to_netx import exported
+from tests.export.test_ways_out import run_in_snntorch
+from tests.networks import random_network
+from tests.slayers import random_module
+
+
+def lava() -> None:
+    """Any difference raises."""
+    warnings.simplefilter("ignore")
+    with LavaBackend() as backend, tempfile.TemporaryDirectory() as folder:
+        for seed in range(150):
+            network, values = random_network(1000 + seed, 40)
+            verify(network, backend, values)
+            module, shape = random_module(1000 + seed)
+            exported(module, shape, path := Path(folder, "a.net"))
+            verify(sim.load(path), backend, np.random.default_rng(seed).random((40, *shape)) < 0.5)
+    print("150 random integer networks and 150 random SLAYER networks are equal on Lava in every layer.")
+
+
+def _dense(sizes: tuple[int, ...], **neurons: Any) -> Network:
+    rng = np.random.default_rng(0)
+    return Network(
+        sizes[:1],
+        tuple(Dense(weight=2 * rng.integers(-20, 24, (b, a)), **neurons) for a, b in itertools.pairwise(sizes)),
+    )
+
+
+def nir() -> None:
+    rows = []
+    for sizes in (100, 100), (32, 256, 256, 32), (200, 100, 100, 100, 20):
+        network = _dense(sizes, threshold=401, current_decay=2000, voltage_decay=700)
+        values = np.random.default_rng(1).random((500, sizes[0])) < 0.2
+        with tempfile.TemporaryDirectory() as folder:
+            to_nir.write(network, path := Path(folder, "a.nir"))
+            ours, theirs = sim.run(network, values), run_in_snntorch(path, values)
+        rows.append(
+            ["-".join(map(str, sizes)), f"{ours.mean():.1%}", f"{theirs.mean():.1%}", f"{np.mean(ours == theirs):.2%}"]
+        )
+    table("NIR in snnTorch", ["network", "outputs firing, fast", "in snnTorch", "equal outputs"], rows)
+
+
+def _in_sanafe(network: Network, values: Any, placement: Any) -> float:
+    """Joules for the same weights, inputs and placement. Inputs get a core of their own."""
+    architecture, snn = sanafe.load_loihi(), sanafe.Network()
+    cores = iter([core for tile in architecture.tiles for core in tile.cores])
+    before, core = snn.create_neuron_group("in", network.input_shape[0]), next(cores)
+    for k, neuron in enumerate(before):
+        neuron.set_attributes(
+            soma_hw_name=f"loihi_inputs[{k}]", model_attributes={"spikes": values[:, k].astype(int).tolist()}
+        )
+        neuron.map_to_core(core)
+    for number, (layer, placed) in enumerate(zip(network.layers, placement.layers, strict=True)):
+        settings = {
+            "threshold": layer.threshold + 0.5,
+            "leak_decay": 1 - float(layer.voltage_decay[0]) / 4096,
+            "reset": 0.0,
+        }
+        group = snn.create_neuron_group(
+            f"l{number}", layer.features, settings, "loihi_dense_synapse", soma_hw_name="loihi_lif"
+        )
+        own = [next(cores) for _ in range(placed.cores)]
+        for k, neuron in enumerate(group):
+            neuron.map_to_core(own[k // placed.box[0]])
+        for out, source in np.argwhere(layer.weight).tolist():
+            before[source].connect_to_neuron(group[out], {"w": float(layer.weight[out, source])})
+        before = group
+    chip = sanafe.SpikingChip(architecture)
+    chip.load(snn)
+    return float(chip.sim(len(values), "simple")["energy"]["total"])
+
+
+def energy() -> None:
+    rows, profile = [], load_profile("loihi1")
+    for sizes, density in ((200, 256, 200), 0.1), ((32, 256, 256, 32), 0.2), ((784, 128, 10), 0.02):
+        network = _dense(sizes, threshold=400, current_decay=4096, voltage_decay=700)
+        values = np.random.default_rng(1).random((400, sizes[0])) < density
+        result = estimate(network, profile, [sim.start(network).pack(values)])
+        ours, theirs = result.dynamic_j[:, 1].mean(), _in_sanafe(network, values, result.placement) / len(values)
+        rows.append(
+            ["-".join(map(str, sizes)), f"{1e9 * ours:.1f}", f"{1e9 * theirs:.1f}", f"{ours / theirs - 1:+.1%}"]
+        )
+    table("Dynamic nJ for a step on Loihi 1", ["network", "our estimate", "SANA-FE", "difference"], rows)
+
+
+if __name__ == "__main__":
+    main(lava, nir, energy)

@@ -1,0 +1,69 @@
+"""What the benchmarks share: their folders, a clock, and Markdown tables."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from spikeflag_base.files import atomic
+
+WORK = Path("build/benchmarks")  # checkpoints and results, so that a run goes on where it stopped
+COMMAND = str(Path(sys.executable).with_name("spikeflag"))
+
+
+def data_folder() -> Path:
+    if not (folder := os.environ.get("SPIKEFLAG_DATA")):
+        sys.exit("set SPIKEFLAG_DATA to the folder that holds radio/, eeg/ and mnist/")
+    return Path(folder)
+
+
+def work(name: str) -> Path:
+    WORK.mkdir(parents=True, exist_ok=True)
+    return WORK / name
+
+
+def remembered(name: str, compute: Callable[[], Any]) -> Any:
+    """Remove the work folder to measure afresh."""
+    if not (path := work(f"{name}.json")).exists():
+        text = json.dumps(compute())
+        with atomic(path) as draft:
+            draft.write_text(text)
+    return json.loads(path.read_text())
+
+
+def seconds(job: Callable[[], object], repeats: int = 5, clock: Callable[[], float] = time.process_time) -> float:
+    """The least of some runs, in CPU time unless another clock is given."""
+    times = []
+    for _ in range(repeats):
+        started = clock()
+        job()
+        times.append(clock() - started)
+    return min(times)
+
+
+def command(*words: object) -> tuple[float, float]:
+    """A program's wall time and peak resident megabytes. A small parent starts it, as a child inherits the peak."""
+    script = (
+        "import resource, subprocess, sys, time; started = time.perf_counter();"
+        "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
+        "print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+    )
+    wall, peak = subprocess.check_output([sys.executable, "-c", script, *map(str, words)]).split()
+    return float(wall), float(peak)
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(f'{cell:.3f}' if isinstance(cell, float) else str(cell) for cell in row)} |", flush=True)
+
+
+def main(*parts: Callable[[], None]) -> None:
+    """Run the parts named on the command line, or all."""
+    for part in parts:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()

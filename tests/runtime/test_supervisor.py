@@ -1,0 +1,93 @@
+"""A Lava run ends, with all its processes and shared memory, whatever goes wrong."""
+
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import sim
+from runtime import backends
+from runtime.backends import LavaBackend
+from runtime.supervisor import LavaError
+from sim.network import Dense, Network
+
+NETWORK = Network((2,), (Dense(weight=np.full((2, 2), 50), threshold=64, current_decay=2048, voltage_decay=99),))
+SPIKES = np.ones((20, 2), bool)
+
+
+def owned(processes):
+    """The shared memory that some processes have mapped."""
+    paths = {Path(region.path) for process in processes for region in process.memory_maps()}
+    return {path for path in paths if path.parent == Path("/dev/shm") and path.exists()}
+
+
+def assert_gone(processes, memory):
+    def left():
+        return [p for p in processes if p.is_running() and p.status() != "zombie"] + [m for m in memory if m.exists()]
+
+    deadline = time.monotonic() + 10
+    while left() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert len(processes) > 3 and memory and not left()
+
+
+@pytest.mark.parametrize(
+    ("fault", "text"),
+    [(signal.SIGKILL, "ended with signal 9"), (signal.SIGSTOP, "stalled"), (None, "raised ZeroDivisionError")],
+)
+def test_a_process_model_that_raises_exits_or_stalls(fault, text, tmp_path, monkeypatch):
+    monkeypatch.setattr(backends, "STALL_S", 4)
+    if fault is None:
+        (tmp_path / "sitecustomize.py").write_text(
+            "import sys\n"
+            "if 'runtime.worker' in sys.orig_argv:\n"
+            "    from lava.proc.lif.models import PyLifModelBitAcc as Model\n"
+            "    plain = Model.run_spk\n"
+            "    Model.run_spk = lambda self: plain(self) if self.time_step < 30 else 1 / 0\n"
+        )
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    before = set(psutil.Process().children(True))
+    with LavaBackend() as backend:
+        run, inputs = backend.start(NETWORK), sim.start(NETWORK).pack(SPIKES)
+        run.push(inputs)
+        processes = sorted(set(psutil.Process().children(True)) - before, key=lambda process: process.pid)
+        memory = owned(processes)
+        if fault:
+            processes[-1].send_signal(fault)
+        with pytest.raises(LavaError, match=text):
+            run.push(inputs)
+        assert_gone(processes, memory)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_to_the_caller_leaves_nothing(number):
+    script = (
+        "import signal, numpy, spikeflag\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "flagger = spikeflag.Flagger(8, backend='lava')\n"
+        "while True: print(len(flagger.push(numpy.ones((50, 8)))), flush=True)\n"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as caller:
+        assert int(caller.stdout.readline()) > 0
+        processes = psutil.Process(caller.pid).children(True)
+        memory = owned(processes)
+        caller.send_signal(number)
+        assert caller.wait(20) != 0
+    assert_gone(processes, memory)
+
+
+def test_fifty_runs_leak_nothing(lava):
+    def held():
+        processes = [psutil.Process(), *psutil.Process().children(True)]
+        return len(processes), sum(process.num_fds() for process in processes), len(owned(processes))
+
+    counts = []
+    for _ in range(50):
+        assert np.array_equal(lava.trace(NETWORK, SPIKES)[0], sim.run(NETWORK, SPIKES))
+        counts.append(held())
+    assert (np.min(counts[-10:], 0) <= np.max(counts[:10], 0)).all()

@@ -1,0 +1,205 @@
+"""Small observations in each format, written by the field's own libraries."""
+
+import hashlib
+import itertools
+import struct
+
+import h5py
+import numpy as np
+
+from observations.formats.uvdata import offline_and_quiet
+
+
+def noise(seed, *shape):
+    rng = np.random.default_rng(seed)
+    return rng.standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]
+
+
+def sky(seed, times=64, channels=96):
+    """Noise with a carrier, a burst and a blip; and where they are."""
+    vis, truth = noise(seed, times, channels) + 3, np.zeros((times, channels), bool)
+    truth[:, channels // 3] = truth[times * 2 // 3] = truth[times // 2, channels // 5] = True
+    return vis + 60 * truth.astype(np.float32), truth
+
+
+def grid(times, antennas=3, window=0, field=0, scan=1, start=0):
+    """Rows of (time, antenna, antenna, window, field, scan)."""
+    pairs = list(itertools.combinations(range(antennas), 2))
+    return [(start + 10.0 * t, *pair, window, field, scan) for t in range(times) for pair in pairs]
+
+
+def write_ms(path, rows, frequencies, cells, windows=None, names=None):
+    """`frequencies` are each window's. `cells(first, count, channels)` gives (row, channel, 2 or 4 products)."""
+    from casacore import tables
+
+    rows, sample = np.array(rows), cells(0, 1, len(frequencies[0]))
+    fixed = {"shape": sample.shape[1:], "options": 4} if len(frequencies) == 1 else {}
+    columns = [
+        tables.makearrcoldesc(name, value, 2, valuetype=kind, datamanagergroup=f"Tiled{name}", **fixed)
+        for name, value, kind in (("DATA", 0j, "complex"), ("FLAG", False, "boolean"))
+    ]
+    managers = {
+        f"*{k}": {
+            "TYPE": "TiledColumnStMan" if fixed else "TiledShapeStMan",
+            "NAME": f"Tiled{name}",
+            "SPEC": {"DEFAULTTILESHAPE": np.array([sample.shape[2], len(frequencies[0]), 16], np.int32)},
+            "COLUMNS": [name],
+        }
+        for k, name in enumerate(("DATA", "FLAG"), 1)
+    }
+    with tables.default_ms(str(path), tables.maketabdesc(columns), managers) as main:
+        main.addrows(len(rows))
+        main.putcol("TIME", 5e9 + rows[:, 0])
+        for k, name in enumerate(("ANTENNA1", "ANTENNA2", "DATA_DESC_ID", "FIELD_ID", "SCAN_NUMBER"), 1):
+            main.putcol(name, rows[:, k].astype(np.int32))
+        main.putcol("UVW", np.ones((len(rows), 3)))
+        ends = sorted({*np.flatnonzero(np.diff(rows[:, 3])) + 1, *range(0, len(rows), 2048), len(rows)})
+        for first, stop in itertools.pairwise(map(int, ends)):
+            values = cells(first, stop - first, len(frequencies[int(rows[first, 3])]))
+            main.putcol("DATA", values, first, stop - first)
+            main.putcol("FLAG", np.zeros(values.shape, bool), first, stop - first)
+    order, antennas = windows or range(len(frequencies)), int(rows[:, 1:3].max()) + 1
+    products = [9, 12] if sample.shape[2] == 2 else [9, 10, 11, 12]
+    by_number = [frequencies[list(order).index(number)] for number in range(len(frequencies))]
+    contents = {
+        "ANTENNA": [{"NAME": names[k] if names else f"A{k}", "POSITION": np.full(3, 4e6 + k)} for k in range(antennas)],
+        "FIELD": [
+            {"NAME": f"field{k}", **dict.fromkeys(("DELAY_DIR", "PHASE_DIR", "REFERENCE_DIR"), np.zeros((1, 2)))}
+            for k in range(int(rows[:, 4].max()) + 1)
+        ],
+        "DATA_DESCRIPTION": [{"SPECTRAL_WINDOW_ID": number} for number in order],
+        "SPECTRAL_WINDOW": [
+            {"CHAN_FREQ": hertz, "NUM_CHAN": len(hertz), "CHAN_WIDTH": hertz * 0 + 1e5} for hertz in by_number
+        ],
+        "POLARIZATION": [{"CORR_TYPE": np.array(products, np.int32), "NUM_CORR": len(products)}],
+        "OBSERVATION": [{"TELESCOPE_NAME": "simulated"}],
+    }
+    for name, entries in contents.items():
+        with tables.table(str(path / name), readonly=False, ack=False) as table:
+            table.addrows(len(entries))
+            for row, entry in enumerate(entries):
+                for column, value in entry.items():
+                    table.putcell(column, row, value)
+    return path
+
+
+def band(channels):
+    return 1.4e9 + 1e5 * np.arange(channels)
+
+
+def visibilities(times=48, channels=64):
+    """(row, channel, 2) for the three baselines of `grid`."""
+    each = np.array([[sky(10 * b + p, times, channels)[0] for p in range(2)] for b in range(3)])
+    return np.ascontiguousarray(each.transpose(2, 0, 3, 1)).reshape(-1, channels, 2)
+
+
+def simple_ms(path, values=None, rows=None, frequencies=None, **options):
+    values = visibilities() if values is None else values
+    frequencies = band(values.shape[1]) if frequencies is None else frequencies
+    rows = grid(len(values) // 3) if rows is None else rows
+    return write_ms(path, rows, [frequencies], lambda first, count, _: values[first : first + count], **options)
+
+
+def column(path, name="FLAG", put=None):
+    from casacore.tables import table
+
+    with table(str(path), readonly=put is None, ack=False) as main:
+        if put is not None:
+            main.putcol(name, put)
+        return main.getcol(name)
+
+
+def uvdata(values, antennas=3):
+    """`values` are in the order of `grid`."""
+    from astropy.coordinates import EarthLocation
+    from pyuvdata import Telescope, UVData
+
+    pairs = list(itertools.combinations(range(antennas), 2))
+    with offline_and_quiet():
+        telescope = Telescope.new(
+            name="simulated",
+            instrument="simulated",
+            location=EarthLocation.from_geodetic(21.4, -30.7, 1050),
+            antenna_positions={k: np.array([14.0 * k, 3.0 * k * k, 0]) for k in range(antennas)},
+            update_from_known=False,
+        )
+        made = UVData.new(
+            freq_array=band(values.shape[1]),
+            polarization_array=np.array([-5, -6, -7, -8][: values.shape[2]]),
+            times=2459000.5 + np.arange(len(values) // len(pairs)) * 10 / 86400,
+            antpairs=pairs,
+            telescope=telescope,
+            do_blt_outer=True,
+            time_axis_faster_than_bls=False,
+            empty=True,
+        )
+    made.data_array = values.copy()
+    return made
+
+
+def write_uvh5(path, values=None, antennas=3):
+    with offline_and_quiet():
+        uvdata(visibilities() if values is None else values, antennas).write_uvh5(str(path))
+    return path
+
+
+def write_filterbank(path, values, bits=8, step_mhz=-1.0):
+    def text(word):
+        return struct.pack("<i", len(word)) + word.encode()
+
+    whole = {"nchans": values.shape[1] * (8 // bits if bits < 8 else 1), "nbits": bits, "nifs": 1, "data_type": 1}
+    real = {"fch1": 1500.0, "foff": step_mhz, "tstart": 59000.0, "tsamp": 1e-3, "src_raj": 0.0, "src_dej": 0.0}
+    header = [text(key) + struct.pack("<i", value) for key, value in whole.items()]
+    header += [text(key) + struct.pack("<d", value) for key, value in real.items()]
+    start = text("HEADER_START") + text("source_name") + text("sky")
+    path.write_bytes(start + b"".join(header) + text("HEADER_END") + values.tobytes())
+    return path
+
+
+def write_psrfits(path, values):
+    from your import Writer, Your
+
+    source = Your(str(write_filterbank(path.with_suffix(".fil"), values)))
+    with offline_and_quiet():
+        Writer(source, outdir=str(path.parent), outname=path.stem, progress=False).to_fits(npsub=32)
+    return path
+
+
+def digest(path):
+    """Of a file's bytes, or of every file in a folder."""
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [hashlib.md5(f.read_bytes()).hexdigest() for f in files if f.is_file() and f.name != "table.lock"]
+
+
+def contents(path):
+    """Everything but the flags of a Measurement Set or a UVH5 file."""
+    if path.is_dir():
+        names = ("DATA", "TIME", "UVW", "ANTENNA1", "FLAG_ROW", "SCAN_NUMBER")
+        return [column(path, name).tobytes() for name in names], [
+            digest(p) for p in sorted(path.iterdir()) if p.is_dir()
+        ]
+    found = {}
+    with h5py.File(path) as handle:
+        handle.visititems(
+            lambda name, item: found.update(
+                {name: repr(item[()].tolist() if getattr(item, "ndim", 0) else item[()])}
+                if isinstance(item, h5py.Dataset)
+                else {}
+            )
+        )
+    return {name: value for name, value in found.items() if name != "Data/flags"}
+
+
+def stored_flags(path):
+    if path.is_dir():
+        return column(path)
+    with h5py.File(path) as handle:
+        return handle["Data/flags"][()]
+
+
+def store_flags(path, flags):
+    if path.is_dir():
+        column(path, put=flags)
+        return
+    with h5py.File(path, "r+") as handle:
+        handle["Data/flags"][...] = flags
