@@ -1,6 +1,7 @@
 """The default detector beside AOFlagger, a bare threshold, and a non-spiking network of its shape."""
 
 import functools
+import itertools
 import runpy
 from typing import Any
 
@@ -162,7 +163,8 @@ def real_backgrounds() -> None:
     rows = []
     for path in sorted((data_folder() / "radio").iterdir()):
         with open_observation(path) as observation:
-            images = [amplitudes(found.data, found.old)[:512] for found in sample(observation, 24, 1 << 22)]
+            baselines = itertools.groupby(sample(observation, 999, 1 << 22), lambda found: found.title)
+            images = [np.vstack([amplitudes(s.data, s.old) for s in scans])[:512] for _, scans in baselines]
         images = [
             image for image in images if len(image) >= 12 and image.shape[1] > 1 and np.isfinite(image).mean() > 0.3
         ]

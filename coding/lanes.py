@@ -17,10 +17,9 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils, event
 from numba.core.datamodel import default_manager, models
-from numba import extending
 from numba.extending import lower_builtin, register_model, type_callable
 from numpy.typing import NDArray
 

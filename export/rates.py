@@ -45,7 +45,8 @@ def _readout(stage: Stage, x: Reals) -> Stage:
     stage = dataclasses.replace(stage, weight=stage.weight - stage.weight.mean(0), bias=stage.bias - stage.bias.mean())
     best = stage.linear(x).max(1)
     low, high = np.quantile(best, [0.01, 0.9])
-    span = max(high - low, 1e-9 + 0.1 * abs(high))
+    low = min(low, high / 4)  # a network that is sure of all its calibration samples still needs room to err
+    span = high - low + 1e-9
     return _repeated(stage.scaled(0.7 / span, 0.3 - 0.7 * low / span), _OUTPUT_GAINS)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from observations.formats import blaming
+from observations.damage import blaming
 from spikeflag_base.extras import require
 
 Epochs = tuple[NDArray[np.float32], NDArray[np.int64], dict[str, Any]]  # with what holds for each, or for all

@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from observations.damage import blaming
 from observations.table import Flags, Observation, Table
 from spikeflag_base.arrays import load_array
 from spikeflag_base.files import atomic, check_exists
@@ -17,9 +18,11 @@ Writer = Callable[[Table, int, Flags], None]  # takes a table's flags, from some
 
 
 def check_format(path: Path, handle: h5py.File, name: str, version: int) -> None:
-    if handle.attrs.get("format") != name:
+    with blaming(path):
+        kind, found = (str(handle.attrs.get(key)) for key in ("format", "format_version"))
+    if kind != name:
         raise ValueError(f"{path} does not hold {name}; check the name")
-    if (found := handle.attrs.get("format_version")) != version:
+    if found != str(version):
         raise ValueError(f"{path} has the format version {found}, and we read {version}; upgrade spikeflag")
 
 
@@ -103,7 +106,7 @@ def read_flags(path: str | Path) -> Flags | dict[int, Flags]:
     check_exists(path := Path(path))
     if not h5py.is_hdf5(path):
         raise ValueError(f"{path} does not hold {FORMAT}; check the name")
-    with h5py.File(path, "r") as handle:
+    with blaming(path), h5py.File(path, "r") as handle:
         check_format(path, handle, FORMAT, FORMAT_VERSION)
         if "flags" in handle:
             return np.asarray(handle["flags"])

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from observations.formats import blaming
+from observations.damage import blaming
 from spikeflag_base.arrays import MAX_LOADED_BYTES
 from spikeflag_base.files import check_exists
 

@@ -37,7 +37,7 @@ def _correlate(rng: np.random.Generator, noise: Image) -> Image:
 def _pulses(rng: np.random.Generator, times: int, channels: int) -> Image:
     """Faint dispersed pulses, in deviations. They are sky, and must survive."""
     sky = np.zeros((times, channels), np.float32)
-    for _ in range(rng.integers(1, 5) if rng.random() < 0.3 else 0):
+    for _ in range(rng.integers(1, 5) if rng.random() < 0.15 else 0):
         bend = rng.uniform(0.02, 1)
         delay = (1 + bend * np.linspace(0, 1, channels)) ** -2.0
         delay = (delay - delay[-1]) / max(delay[0] - delay[-1], 1e-9) * channels / between(rng, 3, 14)
@@ -53,8 +53,11 @@ def _cross_correlation(rng: np.random.Generator, envelope: Image) -> Image:
     real, imaginary = (_correlate(rng, _noise(rng, times, channels)) * np.float32(0.5**0.5) for _ in range(2))
     vis = real + np.complex64(1j) * imaginary
     brightest = rng.choice([0.3, 3, 15, 100, 3000], p=[0.2, 0.25, 0.35, 0.12, 0.08])
+    coarse = channels <= 128 and rng.random() < 0.2
     for _ in range(rng.integers(0, 5)):
         rate, delay = rng.normal(size=2) * [between(rng, 3e-4, 8e-3), between(rng, 5e-4, 1.2e-2)]
+        if coarse:  # channels so wide that a fringe turns within a few
+            rate, delay = rng.normal(size=2) * [0.006, 0.06]
         along = np.exp(2j * np.pi * (rate * np.arange(times) + rng.random())) * brightest * between(rng, 0.05, 1)
         vis += np.outer(
             along.astype(np.complex64), np.exp(2j * np.pi * delay * np.arange(channels)).astype(np.complex64)
@@ -94,6 +97,8 @@ def _total_power(rng: np.random.Generator, envelope: Image) -> Image:
         power += min(between(rng, 0.3, 100), room) * _surface(
             rng, times, channels, between(rng, 15, 300), between(rng, 30, 2000)
         )
+    if times <= 16 and rng.random() < 0.4:  # a few long integrations, between which the gain moves far
+        power += min(between(rng, 3, 100), room) * _surface(rng, times, channels, between(rng, 3, 15), channels)
     if rng.random() < 0.25:  # gain jitter from one integration to the next
         jitter = _noise(rng, times) + rng.uniform(0, 2) * _wander(rng, times, between(rng, 1, 10))
         power += min(between(rng, 0.2, 8), room) * np.outer(
@@ -112,11 +117,13 @@ def _total_power(rng: np.random.Generator, envelope: Image) -> Image:
     return np.abs(power + added + _pulses(rng, times, channels))
 
 
+def _smooth_bandpass(rng: np.random.Generator, channels: int) -> Image:
+    shape = between(rng, 0.02, 0.8) * _wander(rng, channels, channels / between(rng, 1, 8))
+    return np.exp(shape) * between(rng, 1e-6, 1e6)
+
+
 def _bandpass(rng: np.random.Generator, channels: int) -> Image:
-    f = np.arange(channels)
-    gain = np.exp(between(rng, 0.02, 0.8) * _wander(rng, channels, channels / between(rng, 1, 8))) * between(
-        rng, 1e-6, 1e6
-    )
+    f, gain = np.arange(channels), _smooth_bandpass(rng, channels)
     if rng.random() < 0.3:  # a sky that is far brighter at one end
         gain *= np.linspace(1, rng.uniform(1.2, 2.5), channels)[:: rng.choice([-1, 1])] ** -2.5
     if rng.random() < 0.15:  # humps a few channels wide
@@ -166,7 +173,8 @@ def _record(rng: np.random.Generator, image: Image) -> Image:
 
 def _observe(rng: np.random.Generator, envelope: Image) -> Scene:
     image = (_cross_correlation if rng.random() < 0.6 else _total_power)(rng, envelope)
-    image = _record(rng, image)
+    sound = rng.random() < 0.3  # a receiver with no fault at all
+    image = (image * _smooth_bandpass(rng, image.shape[1])).astype(np.float32) if sound else _record(rng, image)
     return image, (envelope > 0) | np.isnan(image)
 
 

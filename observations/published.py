@@ -15,8 +15,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from observations.damage import blaming
 from observations.flag_file import check_format
-from observations.formats import blaming
 from observations.table import Flags
 from spikeflag_base.files import atomic, check_exists
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from observations.formats import blaming
+from observations.damage import blaming
 from observations.table import Flags, Labels, Observation, Rows, Table
 
 GAP = 3.5  # times a stream's usual step; so two missing integrations are bridged, and three are not

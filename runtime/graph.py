@@ -49,6 +49,7 @@ class Graph:
         with tempfile.TemporaryDirectory() as folder:
             Model(network).write(path := Path(folder, "model.net"))
             self._netx = netx.hdf5.Network(str(path), **netx_arguments(network, reset))
+            self._netx.net_config.f.close()  # netx leaves its file open
         first, self._host = self._netx.in_layer, host
         self._flatten = isinstance(network.layers[0], Dense)
         self.clock, self._steps = _shared((1,), np.int64), 0

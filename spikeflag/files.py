@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from observations import flag_file, interchange, undo
-from observations.formats import blaming, open_observation
+from observations.damage import blaming
+from observations.formats import open_observation
 from observations.occupancy import Occupancy
 from observations.table import Observation
 from runtime.detector import Detector

@@ -148,7 +148,14 @@ def write_filterbank(path, values, bits=8, step_mhz=-1.0):
         return struct.pack("<i", len(word)) + word.encode()
 
     whole = {"nchans": values.shape[1] * (8 // bits if bits < 8 else 1), "nbits": bits, "nifs": 1, "data_type": 1}
-    real = {"fch1": 1500.0, "foff": step_mhz, "tstart": 59000.0, "tsamp": 1e-3, "src_raj": 0.0, "src_dej": 0.0}
+    real = {
+        "fch1": 1500.0,
+        "foff": step_mhz,
+        "tstart": 59000.0,
+        "tsamp": 1e-3,
+        "src_raj": 120000.0,
+        "src_dej": 300000.0,
+    }
     header = [text(key) + struct.pack("<i", value) for key, value in whole.items()]
     header += [text(key) + struct.pack("<d", value) for key, value in real.items()]
     start = text("HEADER_START") + text("source_name") + text("sky")

@@ -8,9 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.test_stored import STORED
+from tests.telescopes import stored_flags
+from tests.test_stored import GIVEN, STORED
 
 WORDS = [
     "-1",
@@ -54,11 +56,15 @@ def fuzz(kind, count):
     from sim.model import load_model
     from train.recipe import BUNDLED, load_recipe
 
+    def restore(_record):
+        undo(path := Path("flagged.uvh5"))
+        assert np.array_equal(stored_flags(path), np.load(GIVEN)["old_flags"])
+
     sources = {
         "netx": (load_model, [STORED / "model.net"]),
         "recipe": (load_recipe, sorted(BUNDLED.glob("*.toml"))),
         "profile": (load_profile, sorted((BUNDLED.parents[1] / "hardware_profiles").glob("*.toml"))),
-        "undo": (lambda _: undo(Path("flagged.uvh5")), [STORED / "flagged.uvh5.undo.h5"]),
+        "undo": (restore, [STORED / "flagged.uvh5.undo.h5"]),
     }
     (read, paths), refused = sources[kind], 0
     resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))

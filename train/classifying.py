@@ -1,6 +1,8 @@
 """The classification task."""
 
+import contextlib
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +28,8 @@ def _downloaded(name: str) -> Path:
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "spikeflag")
     try:
-        return Path((datasets.MNIST if name == "mnist" else datasets.FashionMNIST)(cache, download=True).raw_folder)
+        with contextlib.redirect_stdout(sys.stderr):
+            return Path((datasets.MNIST if name == "mnist" else datasets.FashionMNIST)(cache, download=True).raw_folder)
     except (RuntimeError, OSError):
         raise ConnectionError(f"cannot download {name}; name a folder with its IDX files, with --data") from None
 
@@ -99,7 +102,9 @@ class ClassifyingTask:
             rates = torch.tensordot(weights, result.spikes[-1], 1).unflatten(1, (self.coding.classes, -1)).mean(2)
             logits = rates * self._recipe.training.sharpness
         wanted = targets.softmax(1) if targets.ndim == 2 else targets
-        return functional.cross_entropy(logits, wanted, self._weights.to(logits))
+        return functional.cross_entropy(
+            logits, wanted, self._weights.to(logits), label_smoothing=self._recipe.training.label_smoothing
+        )
 
     def scores(self, network: Network | Baseline, samples: NDArray[Any]) -> NDArray[Any]:
         if isinstance(network, Baseline):

@@ -69,15 +69,19 @@ def _stock(block: Any, currents: torch.Tensor) -> tuple[torch.Tensor, torch.Tens
 
 
 def forward(network: SpikingNetwork, spikes: torch.Tensor, stock_neurons: bool = False) -> Pass:
-    layers = []
+    layers: list[torch.Tensor] = []
     for block in network.blocks:
         if isinstance(block, slayer.block.cuba.Flatten):
             spikes = spikes.movedim(-1, 2).flatten(2)
             continue
+        if layers and network.training and (share := network.dropouts[len(layers) - 1]):
+            currents = drive(block, spikes * (torch.rand_like(spikes[:1]) >= share)) / (1 - share)
+        else:
+            currents = drive(block, spikes)
         if stock_neurons or spikes.is_cuda:
-            spikes, voltage = _stock(block, drive(block, spikes))
+            spikes, voltage = _stock(block, currents)
         else:
             feedback = _weight(block.recurrent_synapse).flatten(1) if hasattr(block, "recurrent_synapse") else None
-            spikes, voltage = lif(block.neuron, drive(block, spikes), feedback)
+            spikes, voltage = lif(block.neuron, currents, feedback)
         layers.append(spikes)
     return Pass(layers, voltage - block.neuron.threshold)  # type: ignore[union-attr,operator]

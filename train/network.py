@@ -85,7 +85,7 @@ class SpikingNetwork(torch.nn.Module):
     def __init__(self, layers: Sequence[LayerRecipe], input_shape: Shape) -> None:
         super().__init__()
         self.input_shape, self.blocks = input_shape, torch.nn.ModuleList()
-        shape = input_shape
+        self.dropouts, shape = [layer.dropout for layer in layers], input_shape
         for number, layer in enumerate(layers, 1):
             if layer.kind != "conv" and len(shape) == 3:
                 self.blocks.append(slayer.block.cuba.Flatten())

@@ -21,7 +21,7 @@ Geometry = Annotated[int, Field(ge=1, le=MAX_GEOMETRY)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Margin = Annotated[int, Field(ge=0, le=MAX_GEOMETRY)]
 _CONV_ONLY = ("kernel", "stride", "dilation", "padding", "groups", "pool")
-_NOT_SPIKING = ("pool", "batch_norm", "dropout")
+_NOT_SPIKING = ("pool", "batch_norm")
 
 
 class LayerRecipe(Settings):
@@ -42,7 +42,7 @@ class LayerRecipe(Settings):
     surrogate_width: float = Field(0.5, gt=0)  # of the spike's stand-in gradient, in thresholds
     pool: tuple[Geometry, Geometry] = (1, 1)
     batch_norm: bool = False
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(0.0, ge=0, lt=1)  # the share of its neurons that are silenced for each training sample
 
     @field_validator("kernel", "stride", "dilation", "padding", "pool", mode="before")
     @classmethod
@@ -94,6 +94,7 @@ class Training(Settings):
     halve_after: Count | None = None  # halve a constant rate after so many flat checks, instead of a cosine
     stop_after: Count | None = None  # stop after so many flat checks, and keep the best weights
     own_paths: bool = False  # start a patch network with a path from each channel to its own output
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
     weight_decay: float = Field(0.0, ge=0)
     false_alarm_weight: float = Field(1.0, gt=0)  # what a false alarm costs, in misses
     spike_cost: float = Field(0.0, ge=0)  # added to the loss, times the share of hidden neurons that fire

@@ -78,7 +78,7 @@ def open_study(path: Path, recipe: Recipe, objectives: list[str]) -> optuna.Stud
                 "sqlite://",
                 {"creator": lambda: sqlite3.connect(path, 60, check_same_thread=False), "poolclass": NullPool},
                 heartbeat_interval=_HEARTBEAT_S,
-                failed_trial_callback=optuna.storages.RetryFailedTrialCallback(1),
+                heartbeat_stale_trial_callback=optuna.storages.RetryHeartbeatStaleTrialCallback(1),
             )
         except DatabaseError:
             raise ValueError(f"{path} is no Optuna study; name another file with --study") from None

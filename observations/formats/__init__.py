@@ -9,6 +9,7 @@ from pathlib import Path
 
 import h5py
 
+from observations.damage import blaming
 from observations.table import Choices, Observation, check_whole
 from spikeflag_base.files import check_exists
 
@@ -41,19 +42,6 @@ def _reader(path: Path) -> str:
     if reader is None:
         raise ValueError(f"{path} is of no format that we read; give {_KNOWN}")
     return reader
-
-
-@contextlib.contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Libraries raise nearly anything for a damaged file, and seldom name it."""
-    try:
-        yield
-    except (ImportError, MemoryError, PermissionError):
-        raise
-    except Exception as error:
-        if type(error) in (ValueError, FileNotFoundError) and path.name in str(error):
-            raise
-        raise ValueError(f"{path} is cut short or damaged ({type(error).__name__}: {error}); copy it again") from error
 
 
 @contextlib.contextmanager

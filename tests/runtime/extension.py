@@ -55,7 +55,13 @@ def install(folder, monkeypatch):
 def noting(name, result):
     def call(*arguments, **keywords):
         with Path(__file__).with_name("calls").open("a") as file:
-            print(json.dumps([name, keywords], default=lambda value: getattr(value, "value", "probe")), file=file)
+            print(
+                json.dumps(
+                    [name, keywords],
+                    default=lambda value: getattr(value, "value", None) or getattr(value, "item", str)(),
+                ),
+                file=file,
+            )
         return result(*arguments, **keywords)
 
     return call

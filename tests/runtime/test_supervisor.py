@@ -46,9 +46,9 @@ def test_a_process_model_that_raises_exits_or_stalls(fault, text, tmp_path, monk
         (tmp_path / "sitecustomize.py").write_text(
             "import sys\n"
             "if 'runtime.worker' in sys.orig_argv:\n"
-            "    from lava.proc.lif.models import PyLifModelBitAcc as Model\n"
-            "    plain = Model.run_spk\n"
-            "    Model.run_spk = lambda self: plain(self) if self.time_step < 30 else 1 / 0\n"
+            "    from lava.magma.core.model.py.ports import PyInPortVectorDense as Port\n"
+            "    plain, calls = Port.recv, iter(range(30))\n"
+            "    Port.recv = lambda self: plain(self) if next(calls, 30) < 30 else 1 / 0\n"
         )
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     before = set(psutil.Process().children(True))

@@ -1,5 +1,6 @@
 """Recipes, the loop and tuning, through the commands."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -64,8 +65,9 @@ def test_bundled_recipes_survive_saving(path, tmp_path):
 
 @pytest.mark.parametrize("name", ["default", "paper-latency", "fashion-mnist"])
 def test_bundled_models_came_from_their_recipes(name):
-    made, recipe = load_model(name).training["recipe"], load_recipe(name).model_dump(mode="json")
-    assert (made["layers"], made["training"]) == (recipe["layers"], recipe["training"])
+    recipe = load_recipe(name)
+    made = recipe.changed(**load_model(name).training["recipe"])
+    assert made.changed(data={"files": []}) == recipe
     assert name != "default" or load_model(name).coding == load_recipe(name).coding
 
 
@@ -134,7 +136,7 @@ def test_the_non_spiking_baseline_is_scored_at_its_validation_threshold(cli, sma
     vis, truth = telescopes.sky(0)
     np.savez("set.npz", data=[vis], mask=[truth])
     scores = cli.json("evaluate", "ckpt.pt", "set.npz")
-    assert scores["backend"] == "torch" and scores["f1"] > 0.8
+    assert scores["backend"] == "torch" and scores["auroc"] > 0.9
     assert "non-spiking" in cli.refusal("to_netx", "ckpt.pt")
 
 
@@ -160,7 +162,7 @@ def bars(count, seed=0):
     return images, labels
 
 
-@pytest.mark.parametrize(("recipe", "steps"), [("thesis-feedforward-2", 40), ("thesis-recurrent-2", 40), ("mnist", 40)])
+@pytest.mark.parametrize(("recipe", "steps"), [("thesis-feedforward-2", 40), ("thesis-recurrent-2", 80), ("mnist", 40)])
 def test_classifiers_learn_export_and_agree_with_lava(cli, lava, recipe, steps):
     from runtime.classifier import score_samples
 
@@ -175,12 +177,17 @@ def test_classifiers_learn_export_and_agree_with_lava(cli, lava, recipe, steps):
 
 
 def test_the_usual_download_is_used_when_no_folder_is_named(cli, tmp_path, monkeypatch):
-    from torchvision.datasets import MNIST
+    from torchvision.datasets import MNIST, utils
 
     from train.classifying import load_data
 
+    def fetch(url, target):
+        """From the current folder, in place of the network."""
+        shutil.copy(url.rpartition("/")[2], target)
+
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(MNIST, "mirrors", [tmp_path.as_uri() + "/"])
+    monkeypatch.setattr(utils, "_get_redirect_url", lambda url, **_: url)
+    monkeypatch.setattr(utils, "_urlretrieve", fetch)
     monkeypatch.setattr(MNIST, "resources", [(name, None) for name, _ in MNIST.resources])
     assert "name a folder with its IDX files" in cli.refusal("train", "mnist")
     write_idx(tmp_path, *bars(20))

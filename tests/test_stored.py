@@ -1,0 +1,48 @@
+"""A sample of each format that we write, as it was first released. These files never change: they must keep opening."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import sim
+import spikeflag
+from observations.labelled import labelled_groups
+from tests.telescopes import stored_flags
+
+STORED = Path(__file__).resolve().with_name("stored")
+GIVEN = STORED / "expected.npz"  # inputs, and what each sample gave for them
+
+
+def test_models_give_their_stored_answers_without_torch():
+    script = (
+        "import sys; sys.modules['torch'] = sys.modules['lava'] = None\n"
+        "import numpy as np, spikeflag\n"
+        "given = np.load('expected.npz')\n"
+        "for name in 'model', 'patches':\n"
+        "    assert np.array_equal(spikeflag.flag(given['image'], f'{name}.net'), given[name]), name\n"
+        "assert np.array_equal(spikeflag.classify(given['samples'], 'classes.net'), given['classes'])\n"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=STORED, check=True)
+
+
+def test_a_checkpoint_exports_as_it_did(cli):
+    cli("to_netx", STORED / "patches.ckpt")
+    for ours, theirs in zip(sim.load("model.net").layers, sim.load(STORED / "patches.net").layers, strict=True):
+        assert np.array_equal(ours.weight, theirs.weight)
+    assert np.array_equal(spikeflag.flag(np.load(GIVEN)["image"], "model.net"), np.load(GIVEN)["patches"])
+
+
+def test_a_flag_file_and_an_undo_record(cli):
+    for name in "flagged.uvh5", "flagged.uvh5.undo.h5":
+        shutil.copy(STORED / name, name)
+    assert np.array_equal(spikeflag.read_flags(STORED / "flagged.uvh5.flags.h5"), stored_flags(Path("flagged.uvh5")))
+    assert cli.json("undo", "flagged.uvh5")["cleared"] > 0
+    assert np.array_equal(stored_flags(Path("flagged.uvh5")), np.load(GIVEN)["old_flags"])
+
+
+def test_a_converted_set():
+    ((data, mask),) = (group.images[0] for group in labelled_groups(STORED / "small.pkl.set.h5"))
+    assert np.array_equal(data, np.load(GIVEN)["image"]) and np.array_equal(mask, data > 30)
