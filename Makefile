@@ -2,7 +2,7 @@
 UV := $(or $(shell command -v uv),$(CURDIR)/.bootstrap/bin/uv)
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint wheel-check
 
 setup: .venv/.ready
 
@@ -17,6 +17,12 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A plain install, with no extra, used from a folder outside the checkout.
+wheel-check: setup
+	dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && $(UV) build --quiet --wheel --out-dir "$$dir" \
+	&& $(BIN)/python -m venv "$$dir/env" && cd "$$dir" && env/bin/pip install --quiet ./*.whl \
+	&& env/bin/spikeflag demo && env/bin/spikeflag report fashion-mnist --profile loihi1 --compare paper-latency
 
 .venv/.ready: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --allow-existing .venv

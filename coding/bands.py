@@ -19,26 +19,27 @@ WIRES = 64  # so that one channel's spikes are one machine word
 _REFRESH = 8  # rows between two comparisons of each channel with its neighbours
 
 _EDGES = {
-    "sample": [-6.75, -2.33, 1.22, 2.0, 2.81, 3.86, 4.92, 7.64, 29.3],
+    "sample": [-6.75, -2.33, 1.22, 2.0, 2.81, 3.86, 5.5, 20.0],
     "neighbours": [-2.7, 2.03, 4.74],
-    "recent": [2.19, 3.8, 7.37],
-    "lasting": [2.55, 5.11, 15.6],
-    "onset": [3.92, 9.04],
+    "recent": [2.0, 4.2],
+    "lasting": [1.2, 2.3, 5.0, 15.6],
+    "onset": [1.8, 4.3, 9.04],
     "next": [2.05, 4.52, 9.61],
     "below": [2.09, 2.91, 5.44],
     "above": [2.29, 3.24, 4.7],
     "wide": [3.12, 6.18],
-    "area_before": [2.18, 3.59, 6.2],
-    "area_next": [2.13, 3.46, 7.83],
+    "area_before": [1.9, 3.9],
+    "area_next": [1.9, 3.9],
     "track": [2.62, 6.63],
-    "restless": [3.27, 12.7],
-    "restless_row": [2.36, 5.02, 8.32],
+    "restless": [1.6, 3.5, 12.7],
+    "restless_row": [2.36, 5.02],
     "standing": [0.549, 2.1],
     "strength": [1.79, 3.74, 6.97],
     "jitter": [2.68, 6.01, 41.4],
     "noisy": [0.255, 0.619, 1.58],
-    "kink": [-23.4, -7.29, 6.48, 18.0],
+    "kink": [-9.0, 6.48, 18.0],
     "prominence": [3.99, 11.7, 33.0],
+    "smoulder": [4.0, 6.3, 8.2],
 }
 
 

@@ -33,6 +33,7 @@ SCORES = (
     "noisy",  # how far this channel's noise has stood above its neighbours'
     "kink",  # how sharply the spectrum of levels bends at this channel
     "prominence",  # how far the band that this channel is in stands above the wider spectrum
+    "smoulder",  # the log-odds that this channel has for some time been a little noisier than its neighbours
 )
 _ONE = np.int64(1)
 _TINY = 1e-6  # keeps a mean that decays over invalid rows away from subnormal numbers, which are slow
@@ -115,5 +116,10 @@ def score(s: State, n: int, t: int, out: NDArray[np.float32], p: Any) -> None:
         store(out, (17, c), load(s, (at.NOISY, f)))
         store(out, (18, c), load(s, (at.KINK, f)))
         store(out, (19, c), load(s, (at.PROMINENCE, f)))
+        lifted, smoulder = z * load(s, (at.LIFT, f)), load(s, (at.SMOULDER, f))
+        step = where(magnitude(z) > p.smoulder_strong, -2.0, minimum(lifted * lifted, 9.0) * 0.28 - 0.42)
+        smoulder = where(z == 0, smoulder, clip(smoulder + step, 0.0, p.smoulder_cap))
+        store(s, (at.SMOULDER, f), smoulder)
+        store(out, (20, c), smoulder)
         store(s, (at.RESTLESS, f), restless + (load(s, (at.B, f)) - restless) * 0.0625 + _TINY)
         store(s, (at.STRENGTH, f), strength + (clip(magnitude(z), _TINY, 8.0) - strength) * 0.4)

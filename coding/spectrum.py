@@ -136,6 +136,7 @@ def refresh(s: State, n: int, broad: bool, lone: bool, p: Any) -> None:
         noise = clip(clip(own * p.own_noise_share, around, around * p.own_noise_cap), floor, wide * p.floor_cap)
         store(s, (at.NOISE, f), minimum(own, wide * p.kept_noise_cap))
         store(s, (at.NOISY, f), own / maximum(minimum(around, wide * 1.15), floor) - 1)
+        store(s, (at.LIFT, f), maximum(noise / maximum(around, floor), 1.0))
         allowance = p.rough_allowance + p.rough_allowance_early / (load(s, (at.TRUST, f)) + 1)
         rough = maximum(load(s, (at.D, f)) - noise * allowance, 0.0)
         odd = (magnitude(level - line) > rough * p.odd) & (line - level < noise * p.dip)

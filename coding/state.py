@@ -36,9 +36,10 @@ PER_SWAY, PER_SURGE, OWN_GAIN, SHARED_GAIN = (next(_rows) for _ in range(4))
 RAISED, RAISED_SPREAD = next(_rows), next(_rows)  # for a band that stands above the spectrum
 FLOOR = next(_rows)  # the noise of the wider spectrum, which no band of interference lifts
 NOISY = next(_rows)  # the channel's own noise over that
+LIFT = next(_rows)  # the deviation that its scores are in, over that of its neighbours
 KINK = next(_rows)  # how sharply the level bends here, against how much it does nearby
 PROMINENCE = next(_rows)  # how far a raised band stands out, against the wider spectrum's roughness
-RECENT, LASTING, ONSET, AREA, RESTLESS, STRENGTH = (next(_rows) for _ in range(6))  # sums over past rows
+RECENT, LASTING, ONSET, AREA, RESTLESS, STRENGTH, SMOULDER = (next(_rows) for _ in range(7))  # sums over past rows
 A, B, C, D, E, F, G, H = (next(_rows) for _ in range(8))  # scratch
 Z = next(_rows)  # four rings, each of the last `RING` rows: scores against the background,
 EVIDENCE = Z + RING  # the evidence of interference in each sample,
@@ -60,6 +61,8 @@ class Tuning(Settings):
     onset_cost: float = 1.06
     onset_step: float = 3.92
     onset_cap: float = 13.7
+    smoulder_cap: float = 9.0
+    smoulder_strong: float = 6.0  # a sample beyond this is no faint carrier's, and counts against one
     # The tracker's gains, and how they grow when residuals are not white.
     own_gain: float = 0.0286
     own_gain_growth: float = 0.267
