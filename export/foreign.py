@@ -57,9 +57,8 @@ def _refusing_wild_decays() -> Iterator[None]:
         yield
     for name, value in wild:
         raise ValueError(
-            f"a neuron has a {name} of {value}, which SLAYER clamps to the range 0 to 1 in silence; it is the "
-            "share lost "
-            "in a step, not a time constant. Write the value that you mean (1 keeps the network as it was trained)"
+            f"a neuron has a {name} of {value}, which SLAYER clamps to the range 0 to 1 in silence; it is the share "
+            "lost in a step, not a time constant. Write the value that you mean (1 keeps the network as it was trained)"
         )
 
 
@@ -77,9 +76,8 @@ def build_module(spec: str) -> torch.nn.Module:
             module = getattr(python_module, name)() if hasattr(python_module, name) else None
         except (Exception, SystemExit) as error:
             raise ValueError(
-                f"cannot build {spec} ({type(error).__name__}: {' '.join(str(error).split())}); it must import "
-                "from the "
-                "current folder and take no arguments, so name a function that returns your network if need be"
+                f"cannot build {spec} ({type(error).__name__}: {' '.join(str(error).split())}); it must import from "
+                "the current folder and take no arguments, so name a function that returns your network if need be"
             ) from None
     if module is None:
         known = [key for key, value in vars(python_module).items() if callable(value)]

@@ -85,9 +85,8 @@ class Record:
                 )
         if not (ours or untouched):
             raise ValueError(
-                f"another program has changed the flags of {self._observation.path} since our run, so ours can "
-                "no longer "
-                f"be told apart; undo that change first, or remove {self.path} to keep the flags as they are"
+                f"another program has changed the flags of {self._observation.path} since our run, so ours can no "
+                f"longer be told apart; undo that change first, or remove {self.path} to keep the flags as they are"
             )
 
 

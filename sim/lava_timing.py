@@ -36,7 +36,6 @@ def check_start_up(network: Network) -> None:
         ):
             raise ValueError(
                 f"layer {number}: biases alone cause spikes in the {lag} steps that Lava runs before the input "
-                "arrives, "
-                "and this layer's delays or feedback would keep them; train without delays (delay_shift=False) or "
-                "without those biases"
+                "arrives, and this layer's delays or feedback would keep them; train without delays "
+                "(delay_shift=False) or without those biases"
             )

@@ -109,8 +109,7 @@ def place(network: Network, profile: Profile) -> Placement:
         raise ValueError(
             f"the network needs {placement.cores:,} cores; {profile.name} allows "
             f"{int(limits.chips.typical) * placement.cores_per_chip:,}. Layer {number} takes {largest.cores:,}, "
-            "bound by "
-            f"its {largest.bound_by}: narrow it, use fewer channels, or choose a profile with {placement.chips} chips; "
-            "it still runs on the CPU"
+            f"bound by its {largest.bound_by}: narrow it, use fewer channels, or choose a profile with "
+            f"{placement.chips} chips; it still runs on the CPU"
         )
     return placement

@@ -42,8 +42,7 @@ def cost_rows(report: Figures) -> dict[str, str]:
     if visibility:
         rows["for each visibility"] = (
             f"{si(visibility['dynamic_energy_j']['typical'], 'J')} dynamic, "
-            f"{si(visibility['energy_j']['typical'], 'J')} "
-            f"in all, {visibility['synaptic_ops']:.0f} operations"
+            f"{si(visibility['energy_j']['typical'], 'J')} in all, {visibility['synaptic_ops']:.0f} operations"
         )
     if board := report.get("measured"):
         rows["on the board, measured"] = (

@@ -88,8 +88,7 @@ def _pool(block: Any, shape: Shape) -> Conv:
     if shape[0] > 1 and (padding[0] or height % stride[0] or dilation[0] * (taps - 1) >= stride[0]):
         raise ValueError(
             f"SLAYER's Pool would mix neighbouring channels, as a window of {taps} rows, stride {stride[0]} and "
-            "padding "
-            f"{padding[0]} does not tile {shape[1]} rows; use a stride equal to the kernel, on a multiple of it"
+            f"padding {padding[0]} does not tile {shape[1]} rows; use a stride equal to the kernel, on a multiple of it"
         )
     for axis in 0, 1:  # padding at both ends, with zero taps in front, equals padding at the far end alone
         spare = -(-extra[axis] // dilation[axis])
