@@ -17,23 +17,26 @@ from hardware_profiles import load_profile
 from runtime.backends import LavaBackend
 from sim.cost import estimate
 from sim.network import Dense, Network
-from tests.export.test_to_netx import exported
+from tests.export.test_to_netx import exported, slayer_spikes
 from tests.export.test_ways_out import run_in_snntorch
 from tests.networks import random_network
 from tests.slayers import random_module
+
+_EACH = 150
 
 
 def lava() -> None:
     """Any difference raises."""
     warnings.simplefilter("ignore")
+    drawn = map(random_module, itertools.count(1000))
+    firing = ((module, shape) for module, shape in drawn if slayer_spikes(module, np.ones((40, *shape))).any())
     with LavaBackend() as backend, tempfile.TemporaryDirectory() as folder:
-        for seed in range(150):
-            network, values = random_network(1000 + seed, 40)
+        for seed, (module, shape) in enumerate(itertools.islice(firing, _EACH), 1000):
+            network, values = random_network(seed, 40)
             verify(network, backend, values)
-            module, shape = random_module(1000 + seed)
             exported(module, shape, path := Path(folder, "a.net"))
             verify(sim.load(path), backend, np.random.default_rng(seed).random((40, *shape)) < 0.5)
-    print("150 random integer networks and 150 random SLAYER networks are equal on Lava in every layer.")
+    print(f"{_EACH} random integer networks and {_EACH} random SLAYER networks are equal on Lava in every layer.")
 
 
 def _dense(sizes: tuple[int, ...], **neurons: Any) -> Network:

@@ -39,6 +39,7 @@ THESIS = {
     "thesis-recurrent-3": (92.62, 74.64),
 }
 _ON_LAVA = 200  # samples
+_CHOSEN_ON = "subject1/session3"  # the `p300` recipe was chosen on these recordings, so they are not scored
 
 
 def _folder(name: str) -> Path:
@@ -127,7 +128,8 @@ def _discriminant(data: Any, plan: list[crossvalidation.Split]) -> dict[str, Any
 
 def eeg() -> None:
     rows, how = [], conversion.Conversion()
-    subjects = crossvalidation.groups_of(load_classified([data_folder() / "eeg"], "train"), "subject")
+    sessions = [path for path in sorted(data_folder().glob("eeg/**/subject*/session*")) if not path.match(_CHOSEN_ON)]
+    subjects = crossvalidation.groups_of(load_classified(sessions, "train"), "subject")
     runs = [(name, "runs") for name in ("LDA", "p300", "p300-cnn", "bnci-cnn", "bnci-lstm")]
     for (subject, data), (name, scheme) in [
         *itertools.product(subjects.items(), runs),

@@ -117,7 +117,8 @@ def score(s: State, n: int, t: int, out: NDArray[np.float32], p: Any) -> None:
         store(out, (18, c), load(s, (at.KINK, f)))
         store(out, (19, c), load(s, (at.PROMINENCE, f)))
         lifted, smoulder = z * load(s, (at.LIFT, f)), load(s, (at.SMOULDER, f))
-        step = where(magnitude(z) > p.smoulder_strong, -2.0, minimum(lifted * lifted, 9.0) * 0.28 - 0.42)
+        step = minimum(lifted * lifted, 9.0) * p.smoulder_gain - p.smoulder_cost
+        step = where(magnitude(z) > p.smoulder_strong, -2.0, step)
         smoulder = where(z == 0, smoulder, clip(smoulder + step, 0.0, p.smoulder_cap))
         store(s, (at.SMOULDER, f), smoulder)
         store(out, (20, c), smoulder)

@@ -143,6 +143,7 @@ def refresh(s: State, n: int, broad: bool, lone: bool, p: Any) -> None:
         store(s, (at.F, f), where(odd, line, level))
         store(s, (at.G, f), where(odd, rough * p.odd_spread, 0.0))
         store(s, (at.H, f), noise)
+        store(s, (at.HOME, f), line - level)
     if broad:
         _kinks(s, n, p)
         _fit(s, n, at.F, stride)
@@ -166,5 +167,6 @@ def refresh(s: State, n: int, broad: bool, lone: bool, p: Any) -> None:
         raised = far < near
         spread = where(raised, load(s, (at.RAISED_SPREAD, f)), load(s, (at.G, f)))
         store(s, (at.OFFSET, f), where(raised, far, near) - load(s, (at.LEVEL, f)))
+        store(s, (at.HOME, f), where(raised, load(s, (at.OFFSET, f)), load(s, (at.HOME, f))))
         store(s, (at.PER_NOISE, f), 1 / noise)
         store(s, (at.PER_SPREAD, f), 1 / (maximum(noise, spread) + minimum(noise, spread) * 0.3))  # nearly a hypot

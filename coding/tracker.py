@@ -138,14 +138,16 @@ def observe(s: State, x: NDArray[np.float32], n: int, t: int, p: Any) -> None:
         store(s, (at.LAG, f), lag + (shared - lag) * gradual * p.lag_rate)
         weight = load(s, (at.B, f)) * gradual
 
-        # A level that stays away is adopted in the end: soon if it is steady and fell, came home to its neighbours' or
-        # moved with the whole band, and late if it rose alone.
+        # A level that stays away is adopted in the end: soon if it fell, came home to its neighbours' or moved with
+        # the whole band; and late if it left them alone. Against a bright sky, a carrier can lower the amplitude too.
         offset, quiet = load(s, (at.OFFSET, f)), load(s, (at.JUMP + slot, f)) < p.quiet
         crowd = (sum4(s, at.D, f - 28, 8 * _ONE) + sum4(s, at.D, f + 4, 8 * _ONE)) * (1 / 24)
-        falling = where(quiet, p.fall_urgency, p.loud_fall_urgency)
+        home = load(s, (at.HOME, f))
+        away = magnitude(sample - level - home)
+        lone = (away > magnitude(home) * 2) & (minimum(load(s, (at.D, f - 4)), load(s, (at.D, f + 4))) > -2.9)
+        falling = where(lone, p.lone_fall_urgency, where(quiet, p.fall_urgency, p.loud_fall_urgency))
         urgency = where(own < 0, falling, p.rise_urgency + p.crowd_urgency * maximum(crowd - 0.6, 0.0))
-        home = quiet & (magnitude(sample - level - offset) < magnitude(offset) * 0.3)
-        urgency = where(home, p.home_urgency, urgency)
+        urgency = where(quiet & (away < magnitude(home) * 0.3), p.home_urgency, urgency)
         stray = load(s, (at.STRAY, f))
         stray = where(valid, where(magnitude(own) > p.stray, stray + urgency, stray - stray * p.stray_decay), stray)
         adopt = valid & ((stray > 1) | (trust == 0))
@@ -159,7 +161,9 @@ def observe(s: State, x: NDArray[np.float32], n: int, t: int, p: Any) -> None:
         slope = where(magnitude(slope) > unit * 1e-6, slope, 0.0)  # subnormal numbers would be slow
         store(s, (at.SLOPE, f), slope)
         store(s, (at.LEVEL, f), where(adopt, sample, level + alone + together) + slope)
-        store(s, (at.OFFSET, f), where(offset == 0, 0.0, offset - where(adopt, sample - level, alone)))
+        moved = where(adopt, sample - level, alone)
+        store(s, (at.OFFSET, f), where(offset == 0, 0.0, offset - moved))
+        store(s, (at.HOME, f), home - moved)
 
         size = clip(magnitude(own), 1e-3, p.noise_cap) * unit * p.noise_scale
         teach = maximum(weight, where((size < noise) | (own < 0), p.noise_fall_weight, p.noise_rise_weight))

@@ -58,7 +58,8 @@ def splits(data: Classified, scheme: str, count: int | None, share: float, seed:
 
 def run_split(recipe: Recipe, data: Classified, split: Split, how: Conversion) -> dict[str, dict[str, Any]]:
     """Test scores of the `source` network on torch, and of the `spiking` integer one. An LSTM has no spiking form."""
-    train, test = data[split.train], data[split.test]
+    validates = recipe.training.check_every is not None  # if not, those samples would go to waste
+    train, test = data[split.train if validates else np.union1d(split.train, split.validation)], data[split.test]
     task = ClassifyingTask(recipe, (train, data[split.validation]))
     network = Run(recipe, task).finish().deployable()
     scores = {"spiking" if recipe.spiking else "source": task.scores(network, test.samples)}

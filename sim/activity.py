@@ -106,7 +106,7 @@ class Meter:
     """Runs a network on the fast simulator, and counts. Delayed and fed-back spikes count when they are fired."""
 
     def __init__(self, network: Network, placement: Placement, reset_every: int | None = None) -> None:
-        self.simulator, self._placed = Simulator(network, reset_every), placement.layers
+        self.simulator, self._placed = Simulator(network, reset_every, warn=False), placement.layers
         layouts = self.simulator.layouts
         self._fan_outs = []  # (source, layer, table)
         for k, (layer, placed) in enumerate(zip(network.layers, placement.layers, strict=True)):
