@@ -45,9 +45,7 @@ def _test_sets() -> dict[str, list[Case]]:
 
 @functools.cache
 def _non_spiking() -> Baseline:
-    recipe = load_recipe("default").changed(
-        spiking=False, training={"spike_cost": 0, "learning_rate": 0.005, "steps": 8000}
-    )
+    recipe = load_recipe("default").changed(spiking=False, training={"spike_cost": 0, "learning_rate": 0.005})
     loop.train(recipe, path := work("default-non-spiking.pt"))
     return Baseline.load(path, trust=True)
 

@@ -114,6 +114,8 @@ def _total_power(rng: np.random.Generator, envelope: Image) -> Image:
     added = envelope * np.float32(1.5)
     if rng.random() < 0.4:
         added *= 1 + rng.uniform(0.1, 0.5) * _noise(rng, times, channels).clip(-1, 3)
+    if level > 100 and rng.random() < 0.15:  # a source so bright that a coherent carrier adds or takes away
+        added *= np.where(rng.random(channels) < 0.4, np.float32(-1), np.float32(1))
     return np.abs(power + added + _pulses(rng, times, channels))
 
 

@@ -15,6 +15,13 @@ from typing import Any, NoReturn
 BEAT_S = 0.1
 
 
+def _exit_code(actor: Any) -> int | None:
+    try:
+        return actor.exitcode
+    except ValueError:  # after an error, Lava joins its actors and closes them
+        return 1
+
+
 class Worker:
     def __init__(self, connection: Connection, parent: int) -> None:
         self._connection, self._parent = connection, parent
@@ -39,12 +46,12 @@ class Worker:
         """The number of actors and of steps done; ends the run if an actor has failed."""
         infrastructure = getattr(graph.source.runtime, "_messaging_infrastructure", None)
         actors = list(infrastructure.actors) if infrastructure else []
-        for actor in actors:
-            if actor.exitcode is not None:
-                if actor.exception:
-                    self._end(f"a process model raised {actor.exception[0]!r}")
-                how = f"signal {-actor.exitcode}" if actor.exitcode < 0 else f"exit status {actor.exitcode}"
-                self._end(f"a process model ended with {how}")
+        if codes := [code for code in map(_exit_code, actors) if code is not None]:
+            time.sleep(BEAT_S)  # the others may have been stopped before the one at fault has given its reason
+            if errors := [actor.exception[0] for actor in actors if actor.exception]:
+                self._end(f"a process model raised {errors[0]!r}")
+            code = max(codes, key=abs)
+            self._end(f"a process model ended with {f'signal {-code}' if code < 0 else f'exit status {code}'}")
         return len(actors), int(graph.clock[0])
 
     def _watch(self) -> None:
@@ -84,6 +91,9 @@ class Worker:
         except EOFError:
             self._end()
         except Exception as error:
+            with self._looking:
+                if self._graph is not None:
+                    self._look(self._graph)  # Lava's own error only counts those of its process models
             self._end(f"Lava raised {error!r}")
 
 

@@ -24,9 +24,8 @@ def test_onnxruntime_gives_our_spikes(seed, tmp_path):
 def test_the_default_converts_both_ways(cli):
     cli("convert", "default", "-o", "a.onnx", "--channels", 16)
     cli("convert", "default", "-o", "a.nir", "--channels", 16)
-    assert np.array_equal(
-        nir.read("a.nir").nodes["synapses_1"].weight[:, :, 2:3] * 64, sim.load("default").layers[0].weight
-    )
+    square = nir.read("a.nir").nodes["synapses_1"].weight
+    assert np.array_equal(square[:, :, [square.shape[2] // 2]] * 64, sim.load("default").layers[0].weight)
     assert "end it in .onnx or .nir" in cli.refusal("convert", "default", "-o", "a.txt")
 
 

@@ -102,6 +102,14 @@ def test_clean_fringes_survive(level):
     assert spikeflag.flag(noise(0, 256, 256) + 2**0.5 * level * fringes).mean() < 0.002
 
 
+@pytest.mark.parametrize("first", [0, 100])
+def test_the_sky_after_a_carrier_that_lowered_it_survives(first):
+    vis = noise(0, 400, 128) + 300
+    vis[first : first + 60, 50:52] -= 100
+    flags = spikeflag.flag(vis)[:, 50:52]
+    assert flags[first + 64 :].mean() < 0.03 and (not first or flags[first : first + 60].mean() > 0.9)
+
+
 def test_a_faint_dispersed_pulse_survives():
     power, channels = 100 + noise(0, 200, 512).real, np.arange(512)
     power[80 + channels // 8, channels] += 1.3

@@ -131,7 +131,7 @@ def test_every_scheme_exports_and_flags_alike_on_fast_and_lava(cli, small, lava,
 
 
 def test_the_non_spiking_baseline_is_scored_at_its_validation_threshold(cli, small):
-    small.changed(spiking=False, training={"steps": 60}).save(Path("r.toml"))
+    small.changed(spiking=False, coding={"normalise": False}, training={"steps": 60}).save(Path("r.toml"))
     assert "threshold" in cli.json("train", "r.toml")["validation"]
     vis, truth = telescopes.sky(0)
     np.savez("set.npz", data=[vis], mask=[truth])
