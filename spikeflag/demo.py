@@ -12,7 +12,7 @@ from runtime.detector import Detector
 from runtime.workload import of_examples
 from spikeflag import costing, pages, plots, tables
 
-SCENE = {"kind": "mixed", "split": "test", "seed": 0, "index": 0, "times": 512, "channels": 512}
+SCENE = {"kind": "mixed", "split": "test", "seed": 0, "index": 17, "times": 512, "channels": 512}
 CPU_WATTS = 10.0
 
 

@@ -15,7 +15,7 @@ from observations.table import Flags
 from sim.cost import KINDS, Estimate
 
 OLD, NEW = "#9aa0a6", "#d7263d"
-_PIXELS = 1024
+_PIXELS, _DPI = 512, 150  # a waterfall has no more cells than its axes have pixels, so that none is skipped
 
 
 def _figure(height: float, columns: int = 1, **options: Any) -> tuple[Figure, Any]:
@@ -27,7 +27,7 @@ def as_uri(figure: Figure) -> str:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(buffer, format="png", dpi=110)
+        figure.savefig(buffer, format="png", dpi=_DPI)
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 

@@ -107,7 +107,7 @@ def test_the_sky_after_a_carrier_that_lowered_it_survives(first):
     vis = noise(0, 400, 128) + 300
     vis[first : first + 60, 50:52] -= 100
     flags = spikeflag.flag(vis)[:, 50:52]
-    assert flags[first + 64 :].mean() < 0.03 and (not first or flags[first : first + 60].mean() > 0.9)
+    assert flags[first + 64 :].mean() < 0.03 and (not first or flags[first : first + 16].all())
 
 
 def test_a_faint_dispersed_pulse_survives():
