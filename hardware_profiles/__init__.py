@@ -41,7 +41,8 @@ class Figure(Settings):
 
 
 def _prefixed(unit: str) -> dict[str, float]:
-    return {prefix + unit: 10.0**power for prefix, power in (("p", -12), ("n", -9), ("u", -6), ("m", -3), ("", 0))}
+    powers = {"p": -12, "n": -9, "u": -6, "\N{MICRO SIGN}": -6, "m": -3, "": 0}
+    return {prefix + unit: 10.0**power for prefix, power in powers.items()}
 
 
 class Count(Figure):

@@ -34,7 +34,7 @@ def parse(schema: type[S], values: Any, source: object) -> S:
         return schema.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
+        key = "".join(f" (number {part + 1})" if isinstance(part, int) else f".{part}" for part in first["loc"])[1:]
         found = "" if isinstance(first["input"], dict | list) else f", not {first['input']!r}"
         message = first["msg"].removeprefix("Value error, ").replace("Field required", "this key is missing; add it")
         raise ValueError(f"{source}: {key + ': ' * bool(key)}{message}{found}") from None

@@ -1,6 +1,7 @@
 """How every command behaves at a terminal: one-line errors, JSON alone on stdout, and a tidy end on a signal."""
 
 import contextlib
+import io
 import json
 import os
 import signal
@@ -77,6 +78,8 @@ def run(app: typer.Typer) -> None:
     """Set SPIKEFLAG_TRACEBACK=1 to see where an error came from."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot spell must not fail finished work
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except USER_ERRORS as error:
