@@ -43,7 +43,8 @@ def write_onnx(network: AnalogNetwork, path: Path) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         names: Any = {"input_names": ["samples"], "dynamic_axes": {"samples": {0: "sample"}}, "opset_version": 17}
-        torch.onnx.export(network.cpu().eval(), (torch.zeros(1, *network.input_shape),), path, dynamo=False, **names)
+        names |= {"dynamo": False} if torch.__version__ >= "2.5" else {}
+        torch.onnx.export(network.cpu().eval(), (torch.zeros(1, *network.input_shape),), str(path), **names)
 
 
 def _shaped(source: Source, samples: NDArray[Any]) -> NDArray[Any]:

@@ -84,8 +84,9 @@ class Run:
             _lay_own_paths(self.network, self.task.coding.channels, 1.6 if recipe.spiking else 1)
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         learning = [p for p in self.network.to(self._device).parameters() if p.requires_grad]
+        quick = torch.__version__ >= "2.4" or None  # lava-dl pins torch 2.3, which fuses on a GPU only
         self._optimiser = torch.optim.AdamW(
-            learning, betas=(0.9, 0.99), weight_decay=recipe.training.weight_decay, fused=True
+            learning, betas=(0.9, 0.99), weight_decay=recipe.training.weight_decay, fused=quick
         )
         self.record: dict[str, Any] = {"steps": 0, "seconds": 0.0, "loss": 0.0, "device": self._device.type}
         self._checks: dict[str, Any] = {"least": math.inf, "flat": 0, "halvings": 0, "best": {}}

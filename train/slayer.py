@@ -10,7 +10,7 @@ from spikeflag_base.extras import require
 require("training or exporting", "torch", "lava")
 logging.disable(logging.WARNING)
 try:
-    with contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         from lava.lib.dl import slayer
 finally:
     logging.disable(logging.NOTSET)
