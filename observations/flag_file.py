@@ -9,21 +9,13 @@ import h5py
 import numpy as np
 
 from observations.damage import blaming
+from observations.stamps import check_format, has_format, stamp
 from observations.table import Flags, Observation, Table
 from spikeflag_base.arrays import load_array
 from spikeflag_base.files import atomic, check_exists
 
 FORMAT, FORMAT_VERSION = "spikeflag flags", 1
 Writer = Callable[[Table, int, Flags], None]  # takes a table's flags, from some row on
-
-
-def check_format(path: Path, handle: h5py.File, name: str, version: int) -> None:
-    with blaming(path):
-        kind, found = (str(handle.attrs.get(key)) for key in ("format", "format_version"))
-    if kind != name:
-        raise ValueError(f"{path} does not hold {name}; check the name")
-    if found != str(version):
-        raise ValueError(f"{path} has the format version {found}, and we read {version}; upgrade spikeflag")
 
 
 def _chunks(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -39,7 +31,8 @@ def _chunks(shape: tuple[int, ...]) -> tuple[int, ...]:
 @contextlib.contextmanager
 def _side_file(path: Path, observation: Observation, record: dict[str, Any]) -> Iterator[Writer]:
     with h5py.File(path, "w") as handle:
-        handle.attrs.update(record, format=FORMAT, format_version=FORMAT_VERSION, source=observation.path.name)
+        stamp(handle, FORMAT, FORMAT_VERSION)
+        handle.attrs.update(record, source=observation.path.name)
         datasets = {}
         for table in observation.tables:
             group = handle if table.file_rows is None else handle.create_group(f"windows/{table.name}")
@@ -84,7 +77,7 @@ def check_output(path: Path, observation: Observation) -> None:
             replaceable = replaceable or load_array(path).dtype == bool
     elif path.suffix.lower() in (".h5", ".hdf5"):
         with contextlib.suppress(OSError), h5py.File(path, "r") as handle:
-            replaceable = handle.attrs.get("format") == FORMAT
+            replaceable = has_format(handle, FORMAT)
     else:
         raise ValueError(f"cannot tell a format from the name {path}; end it in .h5 or .npy")
     if not replaceable:

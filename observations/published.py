@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from observations.damage import blaming
-from observations.flag_file import check_format
+from observations.stamps import check_format, stamp
 from observations.table import Flags
 from spikeflag_base.files import atomic, check_exists
 
@@ -54,26 +54,27 @@ def _unpickled(path: Path) -> list[NDArray[Any]]:
     return [array[..., 0] for array in arrays]
 
 
-def _convert(path: Path, target: Path, stamp: str) -> None:
+def _convert(path: Path, target: Path, source: bytes) -> None:
     """Test images that are also in training are dropped."""
     train_x, train_y, test_x, test_y = _unpickled(path)
     trained = {hashlib.sha256(image.tobytes()).digest() for image in train_x}
     unseen = [k for k, image in enumerate(test_x) if hashlib.sha256(image.tobytes()).digest() not in trained]
     with atomic(target) as draft, h5py.File(draft, "w") as handle:
-        handle.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, source=stamp)
-        handle.attrs["dropped_test_images"] = len(test_x) - len(unseen)
+        stamp(handle, FORMAT, FORMAT_VERSION)
+        handle.attrs.update(source=np.bytes_(source), dropped_test_images=len(test_x) - len(unseen))
         for split, data, mask in ("train", train_x, train_y), ("test", test_x[unseen], test_y[unseen]):
             handle[f"{split}/data"], handle[f"{split}/mask"] = data, mask.astype(bool, copy=False)
 
 
 def _converted(path: Path) -> Path:
-    target, stamp = path.with_name(path.name + SUFFIX), f"{path.stat().st_size} bytes at {path.stat().st_mtime_ns}"
+    target, status = path.with_name(path.name + SUFFIX), path.stat()
+    source = f"{status.st_size} bytes at {status.st_mtime_ns}".encode()
     if target.exists():
         with blaming(target), h5py.File(target, "r") as handle:
             check_format(target, handle, FORMAT, FORMAT_VERSION)
-            if handle.attrs["source"] == stamp:
+            if handle.attrs["source"] == source:
                 return target
-    _convert(path, target, stamp)
+    _convert(path, target, source)
     return target
 
 

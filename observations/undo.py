@@ -16,9 +16,9 @@ import h5py
 import numpy as np
 
 from observations.damage import blaming
-from observations.flag_file import check_format
 from observations.formats import open_observation
 from observations.scratch import pack, unpack
+from observations.stamps import check_format, stamp
 from observations.table import Flags, Observation, Rows, Table, take
 from spikeflag_base.files import atomic, check_exists, check_writable, sync
 
@@ -126,7 +126,7 @@ def _write_record(
     path: Path, observation: Observation, earlier: Record | None, found: Callable[[Table, Rows], Any]
 ) -> None:
     with h5py.File(path, "w", libver="v110") as handle:  # its headers have checksums
-        handle.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, source=observation.path.name)
+        stamp(handle, FORMAT, FORMAT_VERSION)
         for table in observation.tables:
             group, width = handle.create_group(table.name), -(-table.channels * table.polarisations // 8)
             group.attrs["shape"] = (table.rows, *table.cell)

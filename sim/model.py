@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 from pydantic import Field
 
 from coding.kinds import Coding
@@ -46,10 +47,10 @@ class Model:
         return self.network if channels is None else self.network.with_width(channels)
 
     def write(self, path: Path) -> None:
-        extra = _Extra(coding=self.coding, training=self.training)
+        text = _Extra(coding=self.coding, training=self.training).model_dump_json(indent=1).encode()
         with h5py.File(path, "w") as handle:
             netx.write(handle, self.network)
-            handle[f"{netx.GROUP}/settings"] = extra.model_dump_json(indent=1)
+            handle[f"{netx.GROUP}/settings"] = np.bytes_(text)  # of fixed length: HDF5 hangs on damaged other text
 
     def save(self, path: str | Path) -> None:
         with atomic(Path(path)) as draft:

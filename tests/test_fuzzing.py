@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sim.model import load_model
 from tests.telescopes import stored_flags
 from tests.test_stored import GIVEN, STORED
 
@@ -53,7 +54,6 @@ def fuzz(kind, count):
 
     from hardware_profiles import load_profile
     from observations.undo import undo
-    from sim.model import load_model
     from train.recipe import BUNDLED, load_recipe
 
     def restore(_record):
@@ -68,7 +68,7 @@ def fuzz(kind, count):
     }
     (read, paths), refused = sources[kind], 0
     resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
-    for seed in range(int(os.environ.get("SPIKEFLAG_FUZZ_FROM", 0)), count):
+    for seed in range(count):
         rng = random.Random(seed)
         source = rng.choice(paths)
         print(seed, flush=True)
@@ -91,3 +91,12 @@ def test_damaged_files(kind, tmp_path):
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=60 + count
     )
     assert ended.returncode == 0, f"seed {ended.stdout.split()[-1:]}: {ended.stderr[-1500:]}"
+
+
+def test_what_we_read_back_needs_no_text_heap(cli):
+    """HDF5 loops for ever on a damaged one, whose signature is GCOL."""
+    shutil.copy(STORED / "flagged.uvh5", ".")
+    cli("flag", "flagged.uvh5", "--in-place")
+    load_model("default").save("a.net")
+    for path in Path("a.net"), Path("flagged.uvh5.undo.h5"):
+        assert b"GCOL" not in path.read_bytes()

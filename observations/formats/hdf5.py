@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from observations.flag_file import FORMAT
 from observations.formats.arrays import ArrayTable, pick
+from observations.stamps import has_format
 from observations.table import Choices, Flags, Labels, Observation, Rows, Table, take
 from spikeflag_base.files import atomic
 
@@ -71,7 +72,7 @@ def _uvh5(path: Path, handle: h5py.File) -> Observation:
 
 def open_file(path: Path, choices: Choices, stack: contextlib.ExitStack) -> Observation:
     handle = stack.enter_context(h5py.File(path, "r"))
-    if handle.attrs.get("format") == FORMAT:
+    if has_format(handle, FORMAT):
         raise ValueError(f"{path} holds our flags, not data; name the observation itself")
     if "Data/visdata" in handle:
         if choices.column not in (None, "visdata", "DATA"):
