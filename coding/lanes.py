@@ -233,14 +233,6 @@ def magnitude(_typing: Any, x: Any) -> Any:
 
 
 @intrinsic
-def widen(_typing: Any, x: Any) -> Any:
-    """Narrower signed integers as int32."""
-    return Lanes(types.int32)(x), lambda _context, builder, _signature, values: builder.sext(
-        values[0], _vector(types.int32)
-    )
-
-
-@intrinsic
 def to_integers(_typing: Any, x: Any) -> Any:
     """float32 as int32, rounded towards zero."""
     return Lanes(types.int32)(x), lambda _context, builder, _, values: builder.fptosi(values[0], _vector(types.int32))

@@ -29,7 +29,7 @@ class _Tables:
 
     def __init__(self, layer: Layer, source: Layout, target: Layout) -> None:
         wiring = wire(layer, source, target)
-        channels, height, width = target.image
+        (channels, height, width), (bundle, *pieces) = target.image, wiring.pieces
         neurons = aligned_zeros(4, max(target.pitch, LANES), np.int32)
         rows = UNITY - layer.current_decay, UNITY - layer.voltage_decay, SCALE * layer.bias, SCALE * layer.threshold
         for row, values in zip(neurons, rows, strict=True):
@@ -37,6 +37,8 @@ class _Tables:
         plan = {
             "pitch": wiring.pitch,
             "per_pitch": -(-(2**40) // wiring.pitch) if len(wiring.places) > 1 else 0,
+            "bundle": bundle,
+            "joined": sum(1 << bit for bit in range(64) if (bit + 1) % (1 << bundle)),
             "origin": wiring.origin,
             "stride": wiring.stride,
             "slot": wiring.slot,
@@ -53,9 +55,7 @@ class _Tables:
         small = len(keep) == 1 and bounds(layer).current * keep[0] < 2**31 - UNITY
         plan["plain"] = plan["safe"] and small and wiring.slots == 1 and not plan["keeps_voltage"]
         self.plan = np.array([tuple(plan.get(name, 0) for name in kernels.PLAN.names or ())], kernels.PLAN)
-        pieces = aligned_zeros(len(wiring.pieces), LANES, np.int16)
-        pieces[:] = wiring.pieces
-        self.arrays = neurons, wiring.places, wiring.starts, wiring.offsets, pieces
+        self.arrays = neurons, wiring.places, *pieces
         self.state_sizes = wiring.slot * wiring.slots, height * target.row if plan["keeps_voltage"] else 0
 
 

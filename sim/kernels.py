@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from coding.lanes import LANES, bits, clip, kernel, load, lowest_bit, store, where, widen
+from coding.lanes import LANES, bits, clip, kernel, load, lowest_bit, store, where
 from sim.network import STATE_LIMIT
 
 U = np.uint64
@@ -13,6 +13,7 @@ PLAN = np.dtype(
         (name, np.uint64)
         for name in (
             "pitch", "per_pitch",  # rows for each position, and 2**40 over that
+            "bundle", "joined",  # the log of the rows in a bundle, and the bits of a word that are not the last of one
             "origin", "stride", "slot", "wrap",  # of the currents; `wrap` masks an index into their ring
             "height", "vectors", "tail",  # of the neurons: rows, vectors in a row, and the real lanes of the last
             "keeps_current", "keeps_voltage", "safe", "feedback",
@@ -31,14 +32,15 @@ def spike_lists(words: int) -> tuple[Any, Any]:
 
 
 @kernel
-def list_spikes(words: Any, first_bit: Any, pending: Any, spikes: Any) -> Any:
+def list_spikes(words: Any, joined: Any, pending: Any, spikes: Any) -> Any:
     """Write the numbers of the set bits to `spikes`, and count them. No branch depends on the data.
 
     Words that are not 0 queue in `pending`; each gives up its lowest bit and goes to the back if it has more.
+    `joined` marks the bits that count as one with the bit above them.
     """
     count = U(0)
     for i in range(U(len(words))):
-        pending[count], spikes[count] = words[i], first_bit + (i << U(6))
+        pending[count], spikes[count] = (((words[i] & joined) + joined) | words[i]) & ~joined, i << U(6)
         count += U(words[i] != 0)
     k = U(0)
     while k < count:
@@ -52,16 +54,43 @@ def list_spikes(words: Any, first_bit: Any, pending: Any, spikes: Any) -> Any:
 
 
 @kernel
-def _deliver(
-    spikes: Any, count: Any, plan: Any, places: Any, starts: Any, offsets: Any, pieces: Any, currents: Any
-) -> None:
-    pitch, per_pitch, wrap, now = plan.pitch, plan.per_pitch, plan.wrap, plan.now
-    for k in range(count):
-        position = (spikes[k] * per_pitch) >> U(40)
-        lands, row = now + places[position, 0], places[position, 1] + spikes[k] - position * pitch
-        for j in range(U(starts[row]), U(starts[row + U(1)])):
-            at = (lands + offsets[j]) & wrap
-            store(currents, at, load(currents, at) + widen(load(pieces, (j, 0))))
+def _add(currents: Any, offsets: Any, j: Any, stop: Any, lands: Any, wrap: Any, pair: Any) -> None:
+    """Add pieces `j` and `j + 1`, which are the halves of `pair`, in state units."""
+    if j < stop:
+        at = (lands + offsets[j]) & wrap
+        store(currents, at, load(currents, at) + (pair << 16 >> 10))
+    if j + U(1) < stop:
+        at = (lands + offsets[j + U(1)]) & wrap
+        store(currents, at, load(currents, at) + ((pair + 0x8000) >> 16 << 6))
+
+
+@kernel
+def _deliver(words: Any, first_bit: Any, plan: Any, wiring: Any, currents: Any, pending: Any, listed: Any) -> None:
+    """Sum the pieces of each bundle's spikes in registers, four pairs at a time, and add those to the currents."""
+    places, bundles, offsets, pairs = wiring
+    pitch, per_pitch, wrap, now, size = plan.pitch, plan.per_pitch, plan.wrap, plan.now, plan.bundle
+    ones = ~U(0) >> (U(64) - (U(1) << size))
+    for k in range(list_spikes(words, plan.joined, pending, listed)):
+        bit = listed[k] >> size << size
+        fired = words[bit >> U(6)] >> (bit & U(63)) & ones
+        position = ((bit + first_bit) * per_pitch) >> U(40)
+        lands, bundle = now + places[position, 0], (places[position, 1] + bit + first_bit - position * pitch) >> size
+        j, stop, first = U(bundles[bundle, 0]), U(bundles[bundle + U(1), 0]), U(bundles[bundle, 1])
+        count = (stop - j + U(1)) >> U(1)
+        while j < stop:
+            at, rest = first + lowest_bit(fired) * count, fired & (fired - U(1))
+            a, b = load(pairs, (at, 0)), load(pairs, (at + U(1), 0))
+            c, d = load(pairs, (at + U(2), 0)), load(pairs, (at + U(3), 0))
+            while rest:
+                at, rest = first + lowest_bit(rest) * count, rest & (rest - U(1))
+                a, b = a + load(pairs, (at, 0)), b + load(pairs, (at + U(1), 0))
+                c, d = c + load(pairs, (at + U(2), 0)), d + load(pairs, (at + U(3), 0))
+            _add(currents, offsets, j, stop, lands, wrap, a)
+            if j + U(2) < stop:
+                _add(currents, offsets, j + U(2), stop, lands, wrap, b)
+                _add(currents, offsets, j + U(4), stop, lands, wrap, c)
+                _add(currents, offsets, j + U(6), stop, lands, wrap, d)
+            j, first = j + U(8), first + U(4)
 
 
 @kernel
@@ -142,10 +171,10 @@ def _update_plain(plan: Any, neurons: Any, currents: Any, out: Any) -> None:
 @kernel
 def advance(
     inputs: Any, drive: Any, out: Any, halves: Any, margins: Any, plans: Any, currents: Any, voltages: Any,
-    neurons: Any, places: Any, starts: Any, offsets: Any, pieces: Any, pending: Any, spikes: Any,
+    neurons: Any, places: Any, bundles: Any, offsets: Any, pairs: Any, pending: Any, spikes: Any,
 ) -> None:  # fmt: skip
     """Run one layer on packed `inputs`, or on the `drive` of an input layer. `halves` is `out` seen as uint16."""
-    plan = plans[0]
+    plan, wiring = plans[0], (places, bundles, offsets, pairs)
     for t in range(U(len(out))):
         if plan.step == plan.window:
             plan.step = 0
@@ -157,12 +186,10 @@ def advance(
             for at in range(0, drive.shape[1], LANES):
                 store(currents, at, load(currents, at) + (load(drive, (t, at)) << 6))
         else:
-            count = list_spikes(inputs[t], U(0), pending, spikes)
-            _deliver(spikes, count, plan, places, starts, offsets, pieces, currents)
+            _deliver(inputs[t], U(0), plan, wiring, currents, pending, spikes)
         if plan.plain and not margins.shape[1]:
             _update_plain(plan, neurons, currents, halves[t])
         else:
             _update(plan, neurons, currents, voltages, halves[t], margins[t])
         if plan.feedback:
-            count = list_spikes(out[t], U(64 * inputs.shape[1]), pending, spikes)
-            _deliver(spikes, count, plan, places, starts, offsets, pieces, currents)
+            _deliver(out[t], U(64 * inputs.shape[1]), plan, wiring, currents, pending, spikes)

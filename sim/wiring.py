@@ -3,26 +3,36 @@
 A spike adds a few *pieces*, each 16 weights, to the currents. The spike's position picks where they land, and its
 channel picks which they are. A convolution's currents have margins, so that no piece needs a bounds check. Delayed
 weights land in a later slot of a ring of currents.
+
+Up to 64 neighbouring channels form a *bundle*, whose pieces land in the same places and are summed first, in 16 bits.
 """
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coding.lanes import LANES, whole_vectors
+from coding.lanes import LANES, aligned_zeros, whole_vectors
 from sim.layout import Layout
-from sim.network import SCALE, Conv, Dense, Layer
+from sim.network import Conv, Dense, Layer
 
 Index = NDArray[np.int64]
+_FILLING = 1.5  # the most that zeros may multiply the pieces by, to give the rows of a bundle the same offsets
+
+
+class Pieces(NamedTuple):
+    bundle: int  # the log of the rows in a bundle
+    bundles: NDArray[np.uint32]  # (bundle, 2): its first offset, and its first pair
+    offsets: NDArray[np.uint32]  # a piece's distance from where they land
+    pairs: NDArray[np.int32]  # (pair, lane): a piece plus 65,536 times the next; by bundle, then row, then offset
 
 
 @dataclass(frozen=True)
 class Wiring:
     places: NDArray[np.uint32]  # (position, 2): where its pieces land, and its first row
-    starts: NDArray[np.uint32]  # each row's first piece
-    offsets: NDArray[np.uint32]  # each piece's distance from where they land
-    pieces: NDArray[np.int16]  # (piece, lane), in state units
+    pieces: Pieces
     pitch: int  # rows for each position
     origin: int  # where the first real neuron's current is
     stride: int  # between two rows of currents
@@ -30,12 +40,24 @@ class Wiring:
     slots: int = 1
 
 
-def _pieces(rows: int, row: Index, offset: Index, vectors: NDArray[np.int32]) -> tuple[NDArray[np.uint32], ...]:
-    """Sort (row, offset, 16 weights) triples by row, and leave out those that would add nothing."""
+def _pieces(rows: int, pitch: int, row: Index, offset: Index, vectors: NDArray[np.int32]) -> Pieces:
+    """Bundle (row, offset, 16 weights) triples, without those that would add nothing."""
     kept = np.flatnonzero(vectors.any(1))
-    kept = kept[np.argsort(row[kept], kind="stable")]
-    starts = np.searchsorted(row[kept], np.arange(rows + 1))
-    return starts.astype(np.uint32), offset[kept].astype(np.uint32), (vectors[kept] * SCALE).astype(np.int16)
+    row, offset, span = row[kept], offset[kept], int(offset.max()) + 1
+    used = np.flatnonzero(np.bincount(row))
+    for bundle in range(math.gcd(pitch, 64).bit_length())[::-1]:
+        keys, column = np.unique((row >> bundle) * span + offset, return_inverse=True)
+        starts = np.searchsorted(keys, np.arange((rows >> bundle) + 1) * span)
+        counts = np.diff(starts)
+        if counts[used >> bundle].sum() <= _FILLING * len(kept):
+            break
+    own, each = row >> bundle, (counts + 1) // 2
+    firsts, column = np.append(0, np.cumsum(each)) << bundle, column - starts[own]
+    halves = np.zeros((firsts[-1] + 3, 2, LANES), np.int16)  # the kernel reads four pairs at a time
+    halves[firsts[own] + row % (1 << bundle) * each[own] + column // 2, column % 2] = vectors[kept]
+    pairs = aligned_zeros(len(halves), LANES, np.int32)
+    pairs[:] = halves[:, 0] + (halves[:, 1].astype(np.int32) << 16)
+    return Pieces(bundle, np.column_stack([starts, firsts]).astype(np.uint32), (keys % span).astype(np.uint32), pairs)
 
 
 def _dense(layer: Dense, source: Layout, target: Layout) -> Wiring:
@@ -56,7 +78,7 @@ def _dense(layer: Dense, source: Layout, target: Layout) -> Wiring:
         row, offset = row[which], offset[which] + slot * delay
         vectors = vectors[which] * (delays[which] == delay[:, None])
     rows = 64 * (source.words + target.words)
-    return Wiring(np.zeros((1, 2), np.uint32), *_pieces(rows, row, offset, vectors), rows, 0, 0, slot, slots)  # type: ignore[call-arg,arg-type]
+    return Wiring(np.zeros((1, 2), np.uint32), _pieces(rows, rows, row, offset, vectors), rows, 0, 0, slot, slots)
 
 
 def _conv(layer: Conv, source: Layout, target: Layout) -> Wiring:
@@ -81,9 +103,9 @@ def _conv(layer: Conv, source: Layout, target: Layout) -> Wiring:
         patch[phase_y, phase_x, :inputs, back_y - up, start : start + outputs] = weight[:, :, i, j].T
     rows = step_y * step_x * source.pitch
     row, down, along = np.indices((rows, back_y + 1, patch.shape[-1] // LANES)).reshape(3, -1)
-    table = _pieces(rows, row, down * stride + along * LANES, patch.reshape(-1, LANES))
+    table = _pieces(rows, source.pitch, row, down * stride + along * LANES, patch.reshape(-1, LANES))
     origin = back_y * stride + margin
-    return Wiring(places.astype(np.uint32), *table, source.pitch, origin, int(stride), int(height * stride))  # type: ignore[call-arg,arg-type]
+    return Wiring(places.astype(np.uint32), table, source.pitch, origin, int(stride), int(height * stride))
 
 
 def wire(layer: Layer, source: Layout, target: Layout) -> Wiring:
@@ -92,4 +114,5 @@ def wire(layer: Layer, source: Layout, target: Layout) -> Wiring:
     if isinstance(layer, Conv):
         return _conv(layer, source, target)
     none = np.zeros(0, np.uint32)
-    return Wiring(none.reshape(0, 2), none, none, np.zeros((0, LANES), np.int16), 1, 0, target.row, 64 * target.words)
+    pieces = Pieces(0, none.reshape(0, 2), none, np.zeros((0, LANES), np.int32))
+    return Wiring(none.reshape(0, 2), pieces, 1, 0, target.row, 64 * target.words)
