@@ -19,8 +19,12 @@ _LEAST_SPREAD = 0.003  # of the level
 
 def _median(values: NDArray[np.float32]) -> NDArray[np.float32]:
     """Along the last axis, of the values that are not NaN."""
-    middle = np.maximum(np.count_nonzero(values == values, -1, keepdims=True) - 1, 0) // 2
-    return np.take_along_axis(np.sort(values), middle, -1)[..., 0]
+    ordered = np.sort(values)
+    median = ordered[..., (values.shape[-1] - 1) // 2].copy()
+    gaps = np.isnan(ordered[..., -1])
+    middle = np.maximum(np.count_nonzero(~np.isnan(ordered[gaps]), -1, keepdims=True) - 1, 0) // 2
+    median[gaps] = np.take_along_axis(ordered[gaps], middle, -1)[:, 0]
+    return median
 
 
 def _excess(rows: NDArray[np.float32], before: NDArray[np.float32], height: int) -> NDArray[np.float32]:

@@ -29,7 +29,7 @@ class _Tables:
 
     def __init__(self, layer: Layer, source: Layout, target: Layout) -> None:
         wiring = wire(layer, source, target)
-        (channels, height, width), (bundle, *pieces) = target.image, wiring.pieces
+        (channels, height, width), (bundle, tabled, *pieces) = target.image, wiring.pieces
         neurons = aligned_zeros(4, max(target.pitch, LANES), np.int32)
         rows = UNITY - layer.current_decay, UNITY - layer.voltage_decay, SCALE * layer.bias, SCALE * layer.threshold
         for row, values in zip(neurons, rows, strict=True):
@@ -38,6 +38,7 @@ class _Tables:
             "pitch": wiring.pitch,
             "per_pitch": -(-(2**40) // wiring.pitch) if len(wiring.places) > 1 else 0,
             "bundle": bundle,
+            "tabled": tabled,
             "joined": sum(1 << bit for bit in range(64) if (bit + 1) % (1 << bundle)),
             "origin": wiring.origin,
             "stride": wiring.stride,

@@ -13,7 +13,8 @@ PLAN = np.dtype(
         (name, np.uint64)
         for name in (
             "pitch", "per_pitch",  # rows for each position, and 2**40 over that
-            "bundle", "joined",  # the log of the rows in a bundle, and the bits of a word that are not the last of one
+            "bundle", "tabled",  # as in `wiring.Pieces`
+            "joined",  # the bits of a word that are not the last of a bundle
             "origin", "stride", "slot", "wrap",  # of the currents; `wrap` masks an index into their ring
             "height", "vectors", "tail",  # of the neurons: rows, vectors in a row, and the real lanes of the last
             "keeps_current", "keeps_voltage", "safe", "feedback",
@@ -65,11 +66,19 @@ def _add(currents: Any, offsets: Any, j: Any, stop: Any, lands: Any, wrap: Any, 
 
 
 @kernel
+def _plus(sums: Any, pairs: Any, at: Any) -> Any:
+    a, b, c, d = sums
+    a, b = a + load(pairs, (at, 0)), b + load(pairs, (at + U(1), 0))
+    return a, b, c + load(pairs, (at + U(2), 0)), d + load(pairs, (at + U(3), 0))
+
+
+@kernel
 def _deliver(words: Any, first_bit: Any, plan: Any, wiring: Any, currents: Any, pending: Any, listed: Any) -> None:
     """Sum the pieces of each bundle's spikes in registers, four pairs at a time, and add those to the currents."""
     places, bundles, offsets, pairs = wiring
     pitch, per_pitch, wrap, now, size = plan.pitch, plan.per_pitch, plan.wrap, plan.now, plan.bundle
-    ones = ~U(0) >> (U(64) - (U(1) << size))
+    ones, tabled = ~U(0) >> (U(64) - (U(1) << size)), plan.tabled
+    zero = load(pairs, (0, 0)) * 0
     for k in range(list_spikes(words, plan.joined, pending, listed)):
         bit = listed[k] >> size << size
         fired = words[bit >> U(6)] >> (bit & U(63)) & ones
@@ -78,13 +87,12 @@ def _deliver(words: Any, first_bit: Any, plan: Any, wiring: Any, currents: Any, 
         j, stop, first = U(bundles[bundle, 0]), U(bundles[bundle + U(1), 0]), U(bundles[bundle, 1])
         count = (stop - j + U(1)) >> U(1)
         while j < stop:
-            at, rest = first + lowest_bit(fired) * count, fired & (fired - U(1))
-            a, b = load(pairs, (at, 0)), load(pairs, (at + U(1), 0))
-            c, d = load(pairs, (at + U(2), 0)), load(pairs, (at + U(3), 0))
+            sums, rest = (zero, zero, zero, zero), fired
+            for byte in range(tabled):
+                sums, rest = _plus(sums, pairs, first + ((byte << U(8)) + (rest & U(255))) * count), rest >> U(8)
             while rest:
-                at, rest = first + lowest_bit(rest) * count, rest & (rest - U(1))
-                a, b = a + load(pairs, (at, 0)), b + load(pairs, (at + U(1), 0))
-                c, d = c + load(pairs, (at + U(2), 0)), d + load(pairs, (at + U(3), 0))
+                sums, rest = _plus(sums, pairs, first + lowest_bit(rest) * count), rest & (rest - U(1))
+            a, b, c, d = sums
             _add(currents, offsets, j, stop, lands, wrap, a)
             if j + U(2) < stop:
                 _add(currents, offsets, j + U(2), stop, lands, wrap, b)

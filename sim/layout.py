@@ -49,7 +49,9 @@ class Layout:
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """(time, *shape) as (time, bit), with zeros in the padding."""
         padded = np.zeros((len(values), 64 * self.words), values.dtype)
-        self._neurons(padded)[:] = values.reshape(len(values), *self.image)
+        target, source = self._neurons(padded), values.reshape(len(values), *self.image)
+        for part in range(self.image[0]) if self.pitch <= LANES < self.image[2] else [slice(None)]:
+            target[:, part] = source[:, part]  # channel by channel, where NumPy's inner loop would be too short
         return padded
 
     def gather(self, padded: NDArray[Any]) -> NDArray[Any]:

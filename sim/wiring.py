@@ -9,7 +9,7 @@ Up to 64 neighbouring channels form a *bundle*, whose pieces land in the same pl
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +19,13 @@ from sim.layout import Layout
 from sim.network import Conv, Dense, Layer
 
 Index = NDArray[np.int64]
+_TABLED = 4096  # the most pairs in a table of sums
 _FILLING = 1.5  # the most that zeros may multiply the pieces by, to give the rows of a bundle the same offsets
 
 
 class Pieces(NamedTuple):
     bundle: int  # the log of the rows in a bundle
+    tabled: int  # a bundle's bytes, if it has a row for each value of each; or 0, if it has a row for each bit
     bundles: NDArray[np.uint32]  # (bundle, 2): its first offset, and its first pair
     offsets: NDArray[np.uint32]  # a piece's distance from where they land
     pairs: NDArray[np.int32]  # (pair, lane): a piece plus 65,536 times the next; by bundle, then row, then offset
@@ -40,6 +42,17 @@ class Wiring:
     slots: int = 1
 
 
+def _tabled(pairs: NDArray[Any], firsts: Index, size: int) -> tuple[NDArray[Any], Index, int]:
+    """Narrow bundles get their sums ready-made, byte by byte, which spares the kernel a loop that it cannot predict."""
+    bits = min(size, 8)
+    growth = 2**bits // bits
+    if not (2 <= size <= 32 and 0 < len(pairs) * growth <= _TABLED):
+        return pairs, firsts, 0
+    fired = np.arange(2**bits)[:, None] >> np.arange(bits) & 1
+    sums = [fired @ part.reshape(size // bits, bits, -1) for part in np.split(pairs, firsts[1:]) if len(part)]
+    return np.concatenate(sums, None).reshape(-1, LANES), firsts * growth, size // bits
+
+
 def _pieces(rows: int, pitch: int, row: Index, offset: Index, vectors: NDArray[np.int32]) -> Pieces:
     """Bundle (row, offset, 16 weights) triples, without those that would add nothing."""
     kept = np.flatnonzero(vectors.any(1))
@@ -53,11 +66,13 @@ def _pieces(rows: int, pitch: int, row: Index, offset: Index, vectors: NDArray[n
             break
     own, each = row >> bundle, (counts + 1) // 2
     firsts, column = np.append(0, np.cumsum(each)) << bundle, column - starts[own]
-    halves = np.zeros((firsts[-1] + 3, 2, LANES), np.int16)  # the kernel reads four pairs at a time
+    halves = np.zeros((firsts[-1], 2, LANES), np.int16)
     halves[firsts[own] + row % (1 << bundle) * each[own] + column // 2, column % 2] = vectors[kept]
-    pairs = aligned_zeros(len(halves), LANES, np.int32)
-    pairs[:] = halves[:, 0] + (halves[:, 1].astype(np.int32) << 16)
-    return Pieces(bundle, np.column_stack([starts, firsts]).astype(np.uint32), (keys % span).astype(np.uint32), pairs)
+    pairs, firsts, tabled = _tabled(halves[:, 0] + (halves[:, 1].astype(np.int32) << 16), firsts, 1 << bundle)
+    aligned = aligned_zeros(len(pairs) + 3, LANES, np.int32)  # the kernel reads four pairs at a time
+    aligned[:-3] = pairs
+    bundles = np.column_stack([starts, firsts]).astype(np.uint32)
+    return Pieces(bundle, tabled, bundles, (keys % span).astype(np.uint32), aligned)
 
 
 def _dense(layer: Dense, source: Layout, target: Layout) -> Wiring:
@@ -114,5 +129,5 @@ def wire(layer: Layer, source: Layout, target: Layout) -> Wiring:
     if isinstance(layer, Conv):
         return _conv(layer, source, target)
     none = np.zeros(0, np.uint32)
-    pieces = Pieces(0, none.reshape(0, 2), none, np.zeros((0, LANES), np.int32))
+    pieces = Pieces(0, 0, none.reshape(0, 2), none, np.zeros((0, LANES), np.int32))
     return Wiring(none.reshape(0, 2), pieces, 1, 0, target.row, 64 * target.words)

@@ -45,6 +45,17 @@ def test_margins_are_the_reference_voltages(seed):
     assert np.array_equal(simulator.margins(simulator.pack(values)), voltage - 64 * network.layers[-1].threshold)
 
 
+@pytest.mark.parametrize("channels", [1, 2, 4, 8, 16, 32, 48, 64, 130])
+def test_the_largest_weights_sum_exactly_in_every_size_of_bundle(channels):
+    rng = np.random.default_rng(channels)
+    weight = np.broadcast_to(rng.choice([-256, 254], (40, 1, 1, 1)), (40, channels, 1, 3))
+    layer = Conv(weight=weight, threshold=0, current_decay=4096, voltage_decay=4096)
+    network = Network((channels, 1, 20), (layer,))
+    values = rng.random((3, channels, 1, 20)) < np.reshape([1, 0.9, 0.1], (3, 1, 1, 1))
+    simulator = Simulator(network)
+    assert np.array_equal(simulator.margins(simulator.pack(values)), Reference(network).trace(values)[0].voltage)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_file_keeps_the_network(seed, tmp_path):
     network, values = random_network(seed)
