@@ -9,22 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
+from coding.medians import median
 from coding.schemes import Intensities, Scheme, Spikes, find_scheme
 from spikeflag_base.settings import Settings
 
-_LEVEL_ROWS, _LEVEL_CHANNELS = 7, np.arange(-16, 17, 2)  # what the medians are taken over
+_LEVEL_ROWS, _REACH = 7, 16  # what the medians are taken over
 _GAIN = np.float32(3)  # normalisation leaves a third of a steady band's edge; this brings it back to full scale
 _LEAST_SPREAD = 0.003  # of the level
 
 
-def _median(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Along the last axis, of the values that are not NaN."""
-    ordered = np.sort(values)
-    median = ordered[..., (values.shape[-1] - 1) // 2].copy()
-    gaps = np.isnan(ordered[..., -1])
-    middle = np.maximum(np.count_nonzero(~np.isnan(ordered[gaps]), -1, keepdims=True) - 1, 0) // 2
-    median[gaps] = np.take_along_axis(ordered[gaps], middle, -1)[:, 0]
-    return median
+def _local_median(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Of (row, patch, channel) values, over the rows and then over every other one of the nearby channels."""
+    spectra = np.pad(median(values), [(0, 0), (_REACH, _REACH)], "edge")
+    return median(np.lib.stride_tricks.sliding_window_view(spectra, values.shape[2], 1)[:, ::2].swapaxes(0, 1))
 
 
 def _excess(rows: NDArray[np.float32], before: NDArray[np.float32], height: int) -> NDArray[np.float32]:
@@ -32,14 +29,13 @@ def _excess(rows: NDArray[np.float32], before: NDArray[np.float32], height: int)
 
     Level and spread are medians over nearby channels, and over the `height` rows that end with the sample's patch.
     """
-    count, channels = rows.shape
+    count = len(rows)
     ends = len(before) + np.minimum(np.arange(height, count + height, height), count)[:, None]
     picked = (ends - 1 - np.arange(_LEVEL_ROWS) * height // _LEVEL_ROWS) % ends
-    recent = np.concatenate([before, rows])[picked].swapaxes(1, 2)
-    nearby = (np.arange(channels)[:, None] + _LEVEL_CHANNELS).clip(0, channels - 1)
+    recent = np.concatenate([before, rows])[picked.T]
     with np.errstate(all="ignore"):
-        level = _median(_median(recent)[:, nearby])
-        spread = _median(_median(np.abs(recent - level[..., None]))[:, nearby]) + _LEAST_SPREAD * np.abs(level)
+        level = _local_median(recent)
+        spread = _local_median(np.abs(recent - level)) + _LEAST_SPREAD * np.abs(level)
         x = np.abs(rows - np.repeat(level, height, 0)[:count]) / np.repeat(spread, height, 0)[:count]
     return np.asarray(np.log(np.fmax(x + 1, 1, out=x), out=x))
 

@@ -111,9 +111,10 @@ class DeltaModulation(Scheme, name="delta"):
         return _changes(mask.astype(np.int8), 1)
 
     def score(self, margin: NDArray[Any]) -> NDArray[Any]:
-        rows = np.arange(1, margin.shape[1] + 1, dtype=np.int16)[:, None]
-        last_on, last_off = (np.maximum.accumulate((margin[:, :, 0, wire] > 0) * rows, 1) for wire in (0, 1))
-        return np.asarray(last_on > last_off)
+        flags, off = (np.ascontiguousarray(margin[:, :, 0, wire].swapaxes(0, 1) > 0) for wire in (0, 1))
+        for row in range(len(flags)):
+            flags[row] = (flags[row] | flags[max(row - 1, 0)]) > off[row]
+        return flags.swapaxes(0, 1)
 
     def loss(self, spikes: Any, target: Any) -> Any:
         """Huber's loss with a delta of 1, which two spike trains never leave the square part of."""

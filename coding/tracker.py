@@ -7,27 +7,10 @@ from numpy.typing import NDArray
 
 from coding import state as at
 from coding.lanes import LANES, clip, kernel, load, magnitude, maximum, minimum, store, where
+from coding.medians import median_down
 from coding.state import HALO, RING, State, mirror, sum4
 
 _ONE = np.int64(1)
-
-
-@kernel
-def _median_down(work: NDArray[np.float32], count: int) -> Any:
-    """The median of the first `count` rows of `work`, per lane, ignoring NaN; NaN if there is nothing else."""
-    filler = where(load(work, (0, 0)) > np.inf, np.inf, -np.inf)
-    for i in range(count):  # an insertion sort; gaps go to either end in turn, which leaves the median in the middle
-        x = load(work, (i, 0))
-        x, filler = where(x == x, x, filler), where(x == x, filler, 0 - filler)
-        for j in range(i):
-            y = load(work, (j, 0))
-            store(work, (j, 0), minimum(x, y))
-            x = maximum(x, y)
-        store(work, (i, 0), x)
-    low, middle = load(work, ((count - 1) // 2, 0)), load(work, (count // 2, 0))
-    middle = where(middle > -np.inf, middle, load(work, (min(count // 2 + 1, count - 1), 0)))
-    median = where(low > -np.inf, low * 0.5 + middle * 0.5, middle)
-    return median + median * 0
 
 
 @kernel
@@ -40,7 +23,7 @@ def begin(s: State, first: NDArray[np.float32], count: int, n: int, work: NDArra
         c = f - HALO
         for i in range(count):
             store(work, (i, 0), load(first, (i, c)))
-        level = _median_down(work, count)
+        level = median_down(work, count)
         known = level == level
         step, seen = where(known, np.inf, np.inf), where(known, 0.0, 0.0)
         for i in range(count):
@@ -49,7 +32,7 @@ def begin(s: State, first: NDArray[np.float32], count: int, n: int, work: NDArra
             step = where(change > 0, minimum(change, step), step)
             seen += where(sample == sample, 1.0, 0.0)
             store(work, (i, 0), magnitude(sample - level))
-        noise = _median_down(work, count) * (1.48 * count / max(count - 1.0, 1.0))
+        noise = median_down(work, count) * (1.48 * count / max(count - 1.0, 1.0))
         store(s, (at.LEVEL, f), where(known, level, 0.0))
         store(s, (at.NOISE, f), where(known, noise, 0.0))
         store(s, (at.STEP, f), step)
