@@ -37,7 +37,7 @@ def _whole(pairs: Any) -> list[Case]:
 def _test_sets() -> dict[str, list[Case]]:
     faint = runpy.run_path(str(data_folder().parent / "faint_scenes.py"))["scene"]
     return {
-        "HERA": _whole(scene("hera", "test", 0, k, 512, 512) for k in range(32)),
+        "HERA": _whole(scene("hera", "test", 0, k, 512, 512) for k in range(160)),
         "faint": _whole(map(faint, range(1000, 1024))),
         "held-out kinds": _whole(scene("held-out", "test", 0, k, 256, 256) for k in range(96)),
     }

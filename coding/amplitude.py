@@ -27,6 +27,15 @@ def _of_complex(parts: Any, out: Any) -> None:
         out[i] = _keep_valid(np.float32(np.sqrt(real * real + imaginary * imaginary)))
 
 
+def _check_range(lost: NDArray[Any]) -> None:
+    """A stray value beyond float32 is invalid. Where there is nothing else, the data's unit is at fault."""
+    if len(usable := lost[np.isfinite(lost) & (lost != 0)]):
+        raise ValueError(
+            f"the data has sizes such as {abs(usable[0]):.0e}, beyond single precision; scale it to lie between "
+            "1e-30 and 1e30"
+        )
+
+
 def amplitudes(samples: NDArray[Any], mask: NDArray[np.bool_] | None = None) -> NDArray[np.float32]:
     """The size of complex samples, or the value of real ones; the last axis is frequency.
 
@@ -48,4 +57,6 @@ def amplitudes(samples: NDArray[Any], mask: NDArray[np.bool_] | None = None) -> 
             out[zero & ~(np.abs(out) == 1).any(-1, keepdims=True)] = np.nan
     if mask is not None and mask.any():
         np.copyto(out, np.nan, where=mask)
+    if samples.dtype.char in "dDgG" and out.size and np.isnan(out.flat[0]) and np.isnan(out).all():
+        _check_range(samples if mask is None else samples[~mask])
     return out

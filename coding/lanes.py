@@ -164,7 +164,7 @@ _binary(minimum, *map(_chooser, _comparisons("<")))
 def _pointer(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     """The address of `array[index]` as a vector's; `kinds` and `values` start with the array and the index."""
     array = context.make_array(kinds[0])(context, builder, values[0])
-    if isinstance(kinds[1], types.BaseTuple):
+    if hasattr(kinds[1], "types"):  # a tuple
         index = zip(cgutils.unpack_tuple(builder, values[1]), kinds[1].types, strict=True)
     else:
         index = zip(values[1:2], kinds[1:2], strict=True)

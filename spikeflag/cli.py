@@ -1,5 +1,9 @@
 """The `spikeflag` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+from typing import Annotated
+
+import typer
+
 from spikeflag.commands import flagging, hardware, models, training
 from spikeflag_base import terminal
 
@@ -10,7 +14,22 @@ for command in (
     *(models.evaluate, models.classify, models.verify, models.convert),
     *(hardware.report, hardware.size),
 ):
-    app.command()(command)
+    app.command(short_help=str(command.__doc__).partition("\n")[0])(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"spikeflag {version('spikeflag')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -89,7 +89,7 @@ def size(
     given = {"baselines": baselines, "channels": channels, "polarisations": polarisations, "integration": integration}
     telescope = (rates(file) if file else {}) | {name: value for name, value in given.items() if value is not None}
     if missing := [name for name in given if name not in telescope]:
-        raise ValueError(f"the telescope's {missing[0]} is not known; give --{missing[0]}")
+        raise ValueError(f"sizing needs more about the telescope; give {', '.join(f'--{name}' for name in missing)}")
     chosen, chip = Detector(model).model, load_profile(profile)
     work, streams = (
         workload(chosen, file, int(telescope["channels"])),

@@ -159,6 +159,8 @@ def test_lava_flags_alike_whole_and_live():
         (lambda: spikeflag.flag([["a"]]), "real or complex"),
         (lambda: spikeflag.flag(np.ones((4, 5)), mask=np.ones((5, 4))), "make them agree"),
         (lambda: spikeflag.flag(np.broadcast_to(1, (1, 2**18 + 1))), "the limit is 262,144"),
+        (lambda: spikeflag.flag(np.full((4, 5), 1e-60)), "beyond single precision"),
+        (lambda: spikeflag.flag(np.full((4, 5), 1e60j)), "beyond single precision"),
         (lambda: spikeflag.flag(np.ones((4, 5)), backend="larva"), "did you mean 'lava'"),
         (lambda: spikeflag.flag(np.ones((4, 5)), "fashion-mnist"), "is a classifier"),
         (lambda: spikeflag.flag(np.ones((4, 5)), "paper-latency", sensitivity=2), "no sensitivity"),
