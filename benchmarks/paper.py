@@ -25,7 +25,7 @@ from train.recipe import Recipe, load_recipe
 from train.tasks import Task, task_for
 
 SEEDS = range(3)
-BUDGET = {"steps": int(sys.argv[1]) if sys.argv[1:] else 400, "batch": 12}
+BUDGET = {"steps": int(sys.argv[1]) if sys.argv[1:] else 1200, "batch": 12}
 SCENES = {"scenes": {"hera": 200}, "validation_share": 0.04}
 FIGURES = ("accuracy", "auroc", "auprc", "f1")
 
