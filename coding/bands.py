@@ -115,11 +115,23 @@ def wires_of(words: NDArray[np.uint64]) -> NDArray[np.bool_]:
 
 
 @kernel
-def _flip(scores: Any, f: int, pairs: Any, edges: Any, start: int, stop: int) -> Any:
-    word = where(load(scores, (0, f)) > 0, 0, 0)
+def _flip(scores: Any, f: int, g: int, pairs: Any, edges: Any, start: int, stop: int) -> Any:
+    """32 wires of the vectors at `f` and at `g`. Two at once halve the work of walking the edges."""
+    one = other = where(load(scores, (0, f)) > 0, 0, 0)
     for i in range(np.uint64(start), np.uint64(stop)):
-        word = where(load(scores, (pairs[i, 0], f)) > edges[i], word ^ pairs[i, 1], word)
-    return word
+        one = where(load(scores, (pairs[i, 0], f)) > edges[i], one ^ pairs[i, 1], one)
+        other = where(load(scores, (pairs[i, 0], g)) > edges[i], other ^ pairs[i, 1], other)
+    return one, other
+
+
+@kernel
+def _encode(scores: Any, n: int, pairs: Any, edges: Any, ends: Any, words: Any, first: int) -> None:
+    for f in range(0, n, 2 * LANES):
+        g = f + LANES * (f + LANES < n)
+        low = _flip(scores, f, g, pairs, edges, ends[0] * 0, ends[0] * 1)
+        high = _flip(scores, f, g, pairs, edges, ends[0] * 1, ends[1] * 1)
+        store(words, first + f, join(low[0], high[0]))
+        store(words, first + g, join(low[1], high[1]))
 
 
 @kernel
@@ -166,9 +178,7 @@ def _feed(
                 out = kept[done] if taken >= 0 and kept.shape[0] else scores
                 score(s, n, t if taken < 0 else t - LOOK_AHEAD, out, p)
                 if taken >= 0:
-                    for f in range(0, n, LANES):
-                        low = _flip(out, f, pairs, edges, ends[0] * 0, ends[0] * 1)
-                        store(words, done * n + f, join(low, _flip(out, f, pairs, edges, ends[0] * 1, ends[1] * 1)))
+                    _encode(out, n, pairs, edges, ends, words, done * n)
                     done += 1
             taken += 1
         if ending:

@@ -86,6 +86,12 @@ def _deliver(words: Any, first_bit: Any, plan: Any, wiring: Any, currents: Any, 
         lands, bundle = now + places[position, 0], (places[position, 1] + bit + first_bit - position * pitch) >> size
         j, stop, first = U(bundles[bundle, 0]), U(bundles[bundle + U(1), 0]), U(bundles[bundle, 1])
         count = (stop - j + U(1)) >> U(1)
+        if tabled and count == U(1):
+            a = load(pairs, (first + (fired & U(255)), 0))
+            for byte in range(U(1), tabled):
+                a += load(pairs, (first + (byte << U(8)) + (fired >> (byte << U(3)) & U(255)), 0))
+            _add(currents, offsets, j, stop, lands, wrap, a)
+            continue
         while j < stop:
             sums, rest = (zero, zero, zero, zero), fired
             for byte in range(tabled):
