@@ -14,6 +14,7 @@ from sim.network import Conv, Dense, Layer, Network
 from sim.placement import Placed, Placement
 
 Tally = NDArray[np.int32]
+_BLOCKS = 8  # of the simulator's, counted at once: costing each one takes as long as running it
 
 
 class Activity(NamedTuple):
@@ -119,7 +120,7 @@ class Meter:
     def run(self, inputs: NDArray[Any], exposure: int = 1) -> Iterator[Activity]:
         """Run packed inputs from rest, some whole exposures at a time."""
         self.simulator.reset()
-        steps = exposure * -(-self.simulator.block // exposure)
+        steps = exposure * -(-_BLOCKS * self.simulator.block // exposure)
         return (self._advance(inputs[start : start + steps]) for start in range(0, len(inputs), steps))
 
     def _advance(self, inputs: NDArray[Any]) -> Activity:

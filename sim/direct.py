@@ -1,5 +1,6 @@
 """Whole inputs through a model on the fast simulator, to continuous scores."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from sim.network import Network
 
 _BLOCK_SAMPLES = 1 << 16
 _BLOCK_INPUTS = 1 << 21
+_with_width = functools.lru_cache(16)(Network.with_width)
 
 
 def for_band(coding: FlaggingCoding, network: Network, channels: int) -> Network:
-    return network.with_width(channels) if coding.fits_any_width else network
+    return _with_width(network, channels) if coding.fits_any_width else network
 
 
 def packed(layout: Layout, spikes: NDArray[Any]) -> Words:

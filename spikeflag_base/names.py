@@ -1,6 +1,7 @@
 """Names that people type: finding what they mean, or the nearest."""
 
 import difflib
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -20,9 +21,14 @@ def choose(word: str, known: Iterable[str], what: str) -> str:
     return word
 
 
+@functools.cache
+def _bundled(folder: Path, suffix: str) -> dict[str, Path]:
+    return {path.stem: path for path in folder.glob(f"*{suffix}")}
+
+
 def locate(name: str | Path, folder: Path, suffix: str, what: str) -> Path:
     """The path of a bundled file by its name, or of a user's own."""
-    bundled = {path.stem: path for path in folder.glob(f"*{suffix}")}
+    bundled = _bundled(folder, suffix)
     if isinstance(name, str) and name in bundled:
         return bundled[name]
     if not Path(name).is_file():
