@@ -85,7 +85,6 @@ def simulator() -> None:
             (2, 34, 34),
             [{"weight": (16, 2, 5, 5), "stride": 2}, {"weight": (32, 16, 3, 3), "stride": 2}, {"weight": (10, 1568)}],
         ),
-        # No kernel was tuned on these.
         "dense 1500-1000-100": ((1500,), [{"weight": s} for s in ((1000, 1500), (100, 1000))]),
         "delayed 300-90-40": ((300,), [{"weight": s, "delay": (1, s[1])} for s in ((90, 300), (40, 90))]),
         "conv 3-24-6 on 20 x 28": ((3, 20, 28), [{"weight": s, "padding": 1} for s in ((24, 3, 3, 3), (6, 24, 3, 3))]),

@@ -66,10 +66,12 @@ def _add(currents: Any, offsets: Any, j: Any, stop: Any, lands: Any, wrap: Any, 
 
 
 @kernel
-def _plus(sums: Any, pairs: Any, at: Any) -> Any:
+def _plus(sums: Any, pairs: Any, at: Any, length: Any) -> Any:
+    """Add the four pairs from `at` on, or one if the row is no longer."""
     a, b, c, d = sums
-    a, b = a + load(pairs, (at, 0)), b + load(pairs, (at + U(1), 0))
-    return a, b, c + load(pairs, (at + U(2), 0)), d + load(pairs, (at + U(3), 0))
+    if length > U(LANES):
+        b, c, d = b + load(pairs, at + U(16)), c + load(pairs, at + U(32)), d + load(pairs, at + U(48))
+    return a + load(pairs, at), b, c, d
 
 
 @kernel
@@ -77,34 +79,30 @@ def _deliver(words: Any, first_bit: Any, plan: Any, wiring: Any, currents: Any, 
     """Sum the pieces of each bundle's spikes in registers, four pairs at a time, and add those to the currents."""
     places, bundles, offsets, pairs = wiring
     pitch, per_pitch, wrap, now, size = plan.pitch, plan.per_pitch, plan.wrap, plan.now, plan.bundle
-    ones, tabled = ~U(0) >> (U(64) - (U(1) << size)), plan.tabled
-    zero = load(pairs, (0, 0)) * 0
+    ones, tabled, zero = ~U(0) >> (U(64) - (U(1) << size)), plan.tabled, load(pairs, 0) * 0
     for k in range(list_spikes(words, plan.joined, pending, listed)):
         bit = listed[k] >> size << size
         fired = words[bit >> U(6)] >> (bit & U(63)) & ones
         position = ((bit + first_bit) * per_pitch) >> U(40)
-        lands, bundle = now + places[position, 0], (places[position, 1] + bit + first_bit - position * pitch) >> size
-        j, stop, first = U(bundles[bundle, 0]), U(bundles[bundle + U(1), 0]), U(bundles[bundle, 1])
-        count = (stop - j + U(1)) >> U(1)
-        if tabled and count == U(1):
-            a = load(pairs, (first + (fired & U(255)), 0))
-            for byte in range(U(1), tabled):
-                a += load(pairs, (first + (byte << U(8)) + (fired >> (byte << U(3)) & U(255)), 0))
-            _add(currents, offsets, j, stop, lands, wrap, a)
-            continue
+        place = places[position]
+        lands, bundle = now + place.lands, bundles[(place.row + bit + first_bit - position * pitch) >> size]
+        j, stop, first, length = U(bundle.start), U(bundle.stop), U(bundle.first), U(bundle.length)
         while j < stop:
-            sums, rest = (zero, zero, zero, zero), fired
-            for byte in range(tabled):
-                sums, rest = _plus(sums, pairs, first + ((byte << U(8)) + (rest & U(255))) * count), rest >> U(8)
+            row, rest = (fired & U(255), U(0)) if tabled else (lowest_bit(fired), fired & (fired - U(1)))
+            sums = _plus((zero, zero, zero, zero), pairs, first + row * length, length)
+            for byte in U(1), U(2), U(3):
+                if byte < tabled:
+                    sums = _plus(
+                        sums, pairs, first + ((byte << U(8)) + (fired >> (byte << U(3)) & U(255))) * length, length
+                    )
             while rest:
-                sums, rest = _plus(sums, pairs, first + lowest_bit(rest) * count), rest & (rest - U(1))
-            a, b, c, d = sums
-            _add(currents, offsets, j, stop, lands, wrap, a)
+                sums, rest = _plus(sums, pairs, first + lowest_bit(rest) * length, length), rest & (rest - U(1))
+            _add(currents, offsets, j, stop, lands, wrap, sums[0])
             if j + U(2) < stop:
-                _add(currents, offsets, j + U(2), stop, lands, wrap, b)
-                _add(currents, offsets, j + U(4), stop, lands, wrap, c)
-                _add(currents, offsets, j + U(6), stop, lands, wrap, d)
-            j, first = j + U(8), first + U(4)
+                _add(currents, offsets, j + U(2), stop, lands, wrap, sums[1])
+                _add(currents, offsets, j + U(4), stop, lands, wrap, sums[2])
+                _add(currents, offsets, j + U(6), stop, lands, wrap, sums[3])
+            j, first = j + U(8), first + U(4 * LANES)
 
 
 @kernel

@@ -19,21 +19,29 @@ from sim.layout import Layout
 from sim.network import Conv, Dense, Layer
 
 Index = NDArray[np.int64]
-_TABLED = 4096  # the most pairs in a table of sums
+_ALIGNED_FROM = 4  # channels; with fewer, the shifts would make the table too large
+_TABLED = 8192  # the most pairs in a table of sums
 _FILLING = 1.5  # the most that zeros may multiply the pieces by, to give the rows of a bundle the same offsets
+# Records, as the kernel finds a field without the multiplication that a second axis costs.
+_PLACE = np.dtype([("lands", "u4"), ("row", "u4")])  # where a position's pieces land, and its first row
+_BUNDLE = np.dtype([("start", "u4"), ("stop", "u4"), ("first", "u4"), ("length", "u4")])  # of offsets; of rows of pairs
+
+
+def _records(dtype: np.dtype[Any], *fields: Any) -> NDArray[Any]:
+    return np.stack(fields, -1).astype(np.uint32).view(dtype).ravel()
 
 
 class Pieces(NamedTuple):
     bundle: int  # the log of the rows in a bundle
     tabled: int  # a bundle's bytes, if it has a row for each value of each; or 0, if it has a row for each bit
-    bundles: NDArray[np.uint32]  # (bundle, 2): its first offset, and its first pair
+    bundles: NDArray[Any]
     offsets: NDArray[np.uint32]  # a piece's distance from where they land
-    pairs: NDArray[np.int32]  # (pair, lane): a piece plus 65,536 times the next; by bundle, then row, then offset
+    pairs: NDArray[np.int32]  # each is a piece plus 65,536 times the next; by bundle, then row, then offset
 
 
 @dataclass(frozen=True)
 class Wiring:
-    places: NDArray[np.uint32]  # (position, 2): where its pieces land, and its first row
+    places: NDArray[Any]
     pieces: Pieces
     pitch: int  # rows for each position
     origin: int  # where the first real neuron's current is
@@ -71,8 +79,8 @@ def _pieces(rows: int, pitch: int, row: Index, offset: Index, vectors: NDArray[n
     pairs, firsts, tabled = _tabled(halves[:, 0] + (halves[:, 1].astype(np.int32) << 16), firsts, 1 << bundle)
     aligned = aligned_zeros(len(pairs) + 3, LANES, np.int32)  # the kernel reads four pairs at a time
     aligned[:-3] = pairs
-    bundles = np.column_stack([starts, firsts]).astype(np.uint32)
-    return Pieces(bundle, tabled, bundles, (keys % span).astype(np.uint32), aligned)
+    bundles = _records(_BUNDLE, starts[:-1], starts[1:], firsts[:-1] * LANES, each * LANES)
+    return Pieces(bundle, tabled, bundles, (keys % span).astype(np.uint32), aligned.ravel())
 
 
 def _dense(layer: Dense, source: Layout, target: Layout) -> Wiring:
@@ -93,11 +101,14 @@ def _dense(layer: Dense, source: Layout, target: Layout) -> Wiring:
         row, offset = row[which], offset[which] + slot * delay
         vectors = vectors[which] * (delays[which] == delay[:, None])
     rows = 64 * (source.words + target.words)
-    return Wiring(np.zeros((1, 2), np.uint32), _pieces(rows, rows, row, offset, vectors), rows, 0, 0, slot, slots)
+    return Wiring(np.zeros(1, _PLACE), _pieces(rows, rows, row, offset, vectors), rows, 0, 0, slot, slots)
 
 
 def _conv(layer: Conv, source: Layout, target: Layout) -> Wiring:
-    """With a stride, a position's phase decides which taps reach an output, so each phase has its own rows."""
+    """With a stride, a position's phase decides which taps reach an output, so each phase has its own rows.
+
+    So has each shift from a vector's start, in a narrow layer: stores that straddle cache lines are slow.
+    """
     (step_y, step_x), (pad_y, pad_x), (gap_y, gap_x) = layer.stride, layer.padding, layer.dilation
     weight = layer.ungrouped()
     outputs, inputs, taps_y, taps_x = weight.shape
@@ -107,20 +118,23 @@ def _conv(layer: Conv, source: Layout, target: Layout) -> Wiring:
     stride = margin + max(target.row, whole_vectors((x.max() // step_x + 1) * target.pitch)) + LANES
     height = back_y + max(target.image[1], y.max() // step_y + 1)
     lands = y // step_y * stride + x // step_x * target.pitch + margin - back_x * target.pitch
-    phases = y % step_y * step_x + x % step_x
-    places = np.stack(np.broadcast_arrays(lands, phases * source.pitch), -1).reshape(-1, 2)
+    shifts = LANES // target.pitch if _ALIGNED_FROM <= target.pitch < LANES else 1
+    shift = lands // target.pitch % shifts
+    phases = (shift * step_y + y % step_y) * step_x + x % step_x
+    places = _records(_PLACE, lands - shift * target.pitch, phases * source.pitch)
 
     # For each phase and input channel, the patch of currents that a spike changes.
-    patch = np.zeros((step_y, step_x, source.pitch, back_y + 1, whole_vectors((back_x + 1) * target.pitch)), np.int32)
-    for i, j in np.ndindex(taps_y, taps_x):
+    width = whole_vectors((back_x + shifts) * target.pitch)
+    patch = np.zeros((shifts, step_y, step_x, source.pitch, back_y + 1, width), np.int32)
+    for k, i, j in np.ndindex(shifts, taps_y, taps_x):
         (up, phase_y), (left, phase_x) = divmod(i * gap_y, step_y), divmod(j * gap_x, step_x)
-        start = (back_x - left) * target.pitch
-        patch[phase_y, phase_x, :inputs, back_y - up, start : start + outputs] = weight[:, :, i, j].T
-    rows = step_y * step_x * source.pitch
+        start = (back_x - left + k) * target.pitch
+        patch[k, phase_y, phase_x, :inputs, back_y - up, start : start + outputs] = weight[:, :, i, j].T
+    rows = shifts * step_y * step_x * source.pitch
     row, down, along = np.indices((rows, back_y + 1, patch.shape[-1] // LANES)).reshape(3, -1)
     table = _pieces(rows, source.pitch, row, down * stride + along * LANES, patch.reshape(-1, LANES))
     origin = back_y * stride + margin
-    return Wiring(places.astype(np.uint32), table, source.pitch, origin, int(stride), int(height * stride))
+    return Wiring(places, table, source.pitch, origin, int(stride), int(height * stride))
 
 
 def wire(layer: Layer, source: Layout, target: Layout) -> Wiring:
@@ -128,6 +142,5 @@ def wire(layer: Layer, source: Layout, target: Layout) -> Wiring:
         return _dense(layer, source, target)
     if isinstance(layer, Conv):
         return _conv(layer, source, target)
-    none = np.zeros(0, np.uint32)
-    pieces = Pieces(0, 0, none.reshape(0, 2), none, np.zeros((0, LANES), np.int32))
-    return Wiring(none.reshape(0, 2), pieces, 1, 0, target.row, 64 * target.words)
+    pieces = Pieces(0, 0, np.zeros(0, _BUNDLE), np.zeros(0, np.uint32), np.zeros(0, np.int32))
+    return Wiring(np.zeros(0, _PLACE), pieces, 1, 0, target.row, 64 * target.words)
