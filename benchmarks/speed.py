@@ -12,7 +12,7 @@ import torch
 import sim
 import spikeflag
 from benchmarks import peers
-from benchmarks.common import COMMAND, command, main, seconds, table
+from benchmarks.common import main, seconds, table
 from coding.patches import Patches
 from coding.schemes import SCHEMES
 from hardware_profiles import load_profile
@@ -95,7 +95,7 @@ def simulator() -> None:
         rows = [
             [
                 "the default model",
-                "real",
+                "a simulated scene",
                 *_beside_lava(lava, model.network, Simulator(model.network).layouts[0].unpack(words)),
             ]
         ]
@@ -103,7 +103,6 @@ def simulator() -> None:
             spikes = np.random.default_rng(1).random((2048, *shape), np.float32) < density
             rows.append([name, f"{density:.0%}", *_beside_lava(lava, _firing(shape, specs, spikes), spikes)])
     table("Steps a second", ["network", "inputs firing", "sim.run", "Lava", "ratio"], rows)
-    print(f"\nA whole `spikeflag verify default` takes {command(COMMAND, 'verify', 'default')[0]:.0f} s.")
 
 
 def training() -> None:
