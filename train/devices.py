@@ -91,7 +91,7 @@ def place_for(device: str, recipe: Recipe, task: Task) -> Place:
         return Place()
     card = _card() if device == "cuda" else None
     layers = [layer.model_copy(update={"dropout": 0.0}) for layer in recipe.layers]  # a card draws other numbers
-    recipe = recipe.model_copy(update={"layers": layers})
+    recipe = recipe.model_copy(update={"layers": layers}).changed(training={"thinning": 0})  # and it thins nothing
     wanted = _first_step(Learner(recipe, task, Place()))  # a fault of the recipe or the data shows here, as itself
     try:
         place = card or _card()

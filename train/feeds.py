@@ -8,6 +8,8 @@ import torch
 
 from spikeflag_base.arrays import Array
 from train.tasks import Task
+from train.tasks.arrays import ArrayTask
+from train.tasks.flagging import BandsTask
 
 
 class Feed(Protocol):
@@ -30,3 +32,12 @@ class HostFeed:
 
     def gather(self, drawn: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         return drawn
+
+
+class PackedFeed(HostFeed):
+    """The same with 64 spikes to a word, as `train.thinned` takes them."""
+
+    def draw(self, rng: np.random.Generator) -> Sequence[Array]:
+        assert isinstance(self._task, BandsTask | ArrayTask)
+        words, targets = self._task.packed(rng, self._split)
+        return words.view(np.int64), targets

@@ -13,11 +13,12 @@ from sim.model import load_model
 from train import fused
 from train.analog import AnalogNetwork
 from train.baselines import Baseline
-from train.feeds import Feed, HostFeed
+from train.feeds import Feed, HostFeed, PackedFeed
 from train.network import SpikingNetwork
 from train.recipe import Recipe
 from train.replay import Batch, Replay
 from train.tasks import Task
+from train.thinned.network import Thinned
 
 
 class Place(NamedTuple):
@@ -67,7 +68,11 @@ class Learner:
         self.place, self._training, self._task, self._on_card = place, recipe.training, task, place.name != "cpu"
         _keep_freed_memory()
         self.network = _new_network(recipe, task).to(place.device)
-        self._feeds: dict[str, Feed] = {split: HostFeed(task, split) for split in ("train", "validation")}
+        self._thinned: Thinned | None = None
+        if recipe.training.thinning and not self._on_card and isinstance(self.network, SpikingNetwork):
+            self._thinned = Thinned(self.network, recipe.training.thinning)
+        feed = PackedFeed if self._thinned else HostFeed
+        self._feeds: dict[str, Feed] = {split: feed(task, split) for split in ("train", "validation")}
         if self._on_card:
             from train.resident import resident_feed
 
@@ -99,7 +104,9 @@ class Learner:
 
     def loss(self, batch: Batch, split: str = "train") -> tuple[torch.Tensor, fused.Pass]:
         inputs, targets = self._feeds[split].gather([tensor.to(self.place.device) for tensor in batch])
-        if isinstance(self.network, SpikingNetwork):
+        if self._thinned:
+            result = self._thinned(inputs)
+        elif isinstance(self.network, SpikingNetwork):
             result = fused.forward(self.network, inputs, self._on_card)
         else:
             result = fused.Pass([], self.network(inputs))

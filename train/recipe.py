@@ -106,6 +106,13 @@ class LayerRecipe(Settings):
         (height, width), (down, along) = self.kernel, self.dilation
         return self.padding or (down * (height - 1) // 2, along * (width - 1) // 2)
 
+    @property
+    def along_frequency(self) -> bool:
+        """Whether it is a layer such as the detectors have, of plain neurons that keep a current and no voltage."""
+        geometry = self.kind == "conv" and self.kernel[0] == 1 and self.kernel[1] % 2 == 1
+        others = ("neuron", "stride", "padding", "groups", "voltage_decay", "refractory", "delay", "learn_delay")
+        return geometry and not self.uses((*others, "dropout"))
+
     def uses(self, names: tuple[str, ...]) -> list[str]:
         return [name for name in names if getattr(self, name) != LayerRecipe.model_fields[name].default]
 
@@ -203,6 +210,7 @@ class Training(Settings):
     weight_decay: float = Field(0.0, ge=0)
     false_alarm_weight: float = Field(1.0, gt=0)  # what a false alarm costs, in misses
     spike_cost: float = Field(0.0, ge=0)  # added to the loss, times the share of hidden neurons that fire
+    thinning: float = Field(0.0, ge=0)  # for `train.thinned`: errors under so many mean errors go back only by chance
     sharpness: float = Field(10.0, gt=0)  # a class's logit when its neurons fire in every step
 
     @model_validator(mode="after")
@@ -261,6 +269,12 @@ class Recipe(Settings):
                 raise ValueError(f"layer {number}: a recurrent layer is spiking; use lstm")
             if not self.spiking and (used := layer.uses(_SPIKING_ONLY) + ["kind"] * (layer.kind in ("convT", "input"))):
                 raise ValueError(f"layer {number}: its {used[0]} is for a spiking network; change it")
+        if self.training.thinning and self.layers:
+            detector = self.spiking and self.coding.kind in ("bands", "pooled") and self.layers[-1].features <= 16
+            if not (detector and all(layer.along_frequency for layer in self.layers)):
+                raise ValueError(
+                    "thinning is for spiking detectors of plain conv layers that keep no voltage; remove it"
+                )
         for last in self.layers[-1:]:
             if any(last.delay) or last.learn_delay:
                 raise ValueError("the last layer's delay would only make the answer late; remove it")

@@ -53,7 +53,7 @@ def _other(
 
 
 @kernel
-def _exp_of_minus(x: Vector) -> Vector:
+def exp_of_minus(x: Vector) -> Vector:
     """Within 1e-5, and flat beyond 24."""
     y = minimum(x, 24.0) * (-1 / 32)
     e = 1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120)))))
@@ -63,7 +63,7 @@ def _exp_of_minus(x: Vector) -> Vector:
 
 
 @kernel
-def _flushed(x: Vector) -> Vector:
+def flushed(x: Vector) -> Vector:
     return where(magnitude(x) > _TINY, x, 0.0)
 
 
@@ -76,12 +76,12 @@ def _leak_back(
     threshold, per_width, height = constants
     for t in range(len(voltage) - 1, -1, -1):
         for n in range(0, voltage.shape[1], LANES):
-            slope = height * _exp_of_minus(magnitude(load(voltage, (t, n)) - threshold) * per_width)
+            slope = height * exp_of_minus(magnitude(load(voltage, (t, n)) - threshold) * per_width)
             v = load(carried, (1, n)) * load(keeps, (1, n)) + load(of_spikes, (t, n)) * slope
             if len(of_voltage):
                 v += load(of_voltage, (t, n))
-            v = _flushed(v)
-            u = _flushed(load(carried, (0, n)) * load(keeps, (0, n)) + v)
+            v = flushed(v)
+            u = flushed(load(carried, (0, n)) * load(keeps, (0, n)) + v)
             store(of_drive, (t, n), u)
             store(carried, (0, n), u)
             store(carried, (1, n), v)
@@ -94,8 +94,8 @@ def _turn_back(real: Floats, imag: Floats, turn: Floats) -> None:
     for t in range(len(real) - 1, 0, -1):
         for n in range(0, real.shape[1], LANES):
             x, y, sin, cos = load(real, (t, n)), load(imag, (t, n)), load(turn, (0, n)), load(turn, (1, n))
-            store(real, (t - 1, n), _flushed(load(real, (t - 1, n)) + cos * x + sin * y))
-            store(imag, (t - 1, n), _flushed(load(imag, (t - 1, n)) + cos * y - sin * x))
+            store(real, (t - 1, n), flushed(load(real, (t - 1, n)) + cos * x + sin * y))
+            store(imag, (t - 1, n), flushed(load(imag, (t - 1, n)) + cos * y - sin * x))
 
 
 def _rows(tensor: torch.Tensor) -> torch.Tensor:

@@ -94,7 +94,8 @@ class ArrayTask:
             ]
         return self._examples[split]
 
-    def batch(self, rng: np.random.Generator, split: str = "train") -> tuple[Booleans, Bytes]:
+    def packed(self, rng: np.random.Generator, split: str) -> tuple[Words, Bytes]:
+        """A batch whose spikes are (time, crop, frequency, word)."""
         examples, (times, channels), count = self._split(split), self._recipe.data.crop, self._recipe.training.batch
         words = np.zeros((times, count, channels, self.coding.wires // 64), np.uint64)
         labels = np.zeros((times, count, channels, 2), np.uint8)
@@ -109,7 +110,11 @@ class ArrayTask:
             for into, source in (words, example.words), (labels, example.labels):
                 piece = source[t : t + times, f : f + channels]
                 into[: len(piece), k, : piece.shape[1]] = piece
-        return wires_of(words.reshape(times, count, 1, -1), self.coding.wires), labels
+        return words, labels
+
+    def batch(self, rng: np.random.Generator, split: str = "train") -> tuple[Booleans, Bytes]:
+        words, labels = self.packed(rng, split)
+        return wires_of(words.reshape(*words.shape[:2], 1, -1), self.coding.wires), labels
 
     def loss(self, result: Pass, labels: torch.Tensor) -> torch.Tensor:
         """Cross-entropy, with each output's voltage margin as its logit."""

@@ -16,7 +16,7 @@ from coding.amplitude import amplitudes
 from coding.bands import Bands
 from coding.conditioning.axes import Axes
 from coding.patches import Patches
-from coding.wires import wires_of
+from coding.wires import Words, wires_of
 from observations import scenes
 from observations.scenes.varied import CLEAN, FLAGGED, SKY, UNSCORED, Annotated
 from observations.scores import Curve
@@ -136,10 +136,14 @@ class BandsTask(FlaggingTask):
             self._crops[split] = Crops(map(self._encoded, self._split(split)), self._recipe.data.crop)
         return self._crops[split]
 
-    def batch(self, rng: np.random.Generator, split: str = "train") -> tuple[Array, Floats]:
+    def packed(self, rng: np.random.Generator, split: str) -> tuple[Words, Floats]:
+        """A batch whose spikes are (time, crop, frequency, word)."""
         words, labels, weights = self.crops(split).draw(rng, self._recipe.training.batch)
-        spikes = wires_of(words.reshape(*labels.shape[:2], -1), self.coding.wires)
-        targets = np.stack([labels == FLAGGED, self.costs(labels) * weights[:, None]])
+        return words, np.stack([labels == FLAGGED, self.costs(labels) * weights[:, None]])
+
+    def batch(self, rng: np.random.Generator, split: str = "train") -> tuple[Array, Floats]:
+        words, targets = self.packed(rng, split)
+        spikes = wires_of(words.reshape(*words.shape[:2], -1), self.coding.wires)
         if self._recipe.spiking:
             return spikes[:, :, None], targets
         return spikes.transpose(1, 3, 0, 2), targets.swapaxes(1, 2)
