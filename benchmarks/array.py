@@ -91,11 +91,8 @@ def _by_kind(title: str, columns: dict[str, Scores]) -> None:
 
 def yardstick() -> None:
     peer, two = peer_scores("plain"), slice(0, 4, 3)
-    found = scores_of(
-        {"spikeflag": pooled(), "XX and YY": pooled(two), "XX": pooled(slice(1)), "each stream alone": alone()}
-    )
-    bright = scores_of({"spikeflag": pooled(), "XX and YY": pooled(two), "each stream alone": alone()}, sky=30)
-    found |= {f"{name}, sky 30": scores for name, scores in bright.items()}
+    found = scores_of({"spikeflag": pooled(), "XX and YY": pooled(two), "each stream alone": alone()})
+    found |= scores_of({"spikeflag, sky 30": pooled()}, sky=30)
     rows = [summary(name, scores, peer) for name, scores in ({"AOFlagger": peer} | found).items()]
     other_peer = peer_scores("other", shapes=other_shapes)
     other = {"AOFlagger": other_peer} | scores_of({"spikeflag": pooled()}, shapes=other_shapes)

@@ -24,10 +24,6 @@ from observations.scenes import interference, scene
 from observations.scenes.mixed import Scene
 from observations.scenes.sky import DISPERSION_S, bell
 from observations.scores import Curve
-from sim.cost.sizing import RESET_EVERY
-from sim.cpu.layout import Packed
-from sim.cpu.simulator import Fast
-from sim.model import load_model
 from spikeflag_base.arrays import Array, Booleans, Floats
 
 MODELS = ("default", "frugal")
@@ -63,19 +59,8 @@ def _compare(title: str, sets: dict[str, list[Case]], flaggers: Callable[[list[C
     table(title, _SCORES_HEADER, rows)
 
 
-def _with_resets(image: Floats) -> Array:
-    model = load_model("default")
-    network = model.network.with_width(image.shape[1])
-    spikes = Packed(model.coding.codec(image.shape[1]).push(image, True), network.input_shape)  # type: ignore[union-attr]
-    return Fast().run(network, spikes, reset_every=RESET_EVERY).output[:, 0, 0]
-
-
 def simulated() -> None:
-    def flaggers(cases: list[Case]) -> Flaggers:
-        reset = {f"`default`, reset every {RESET_EVERY}": ([_with_resets(image) for image, _, _ in cases], "fast")}
-        return {f"`{model}`": (_flags(model, cases), "fast") for model in MODELS} | reset
-
-    _compare("spikeflag", _test_sets(), flaggers)
+    _compare("spikeflag", _test_sets(), lambda cases: {f"`{m}`": (_flags(m, cases), "fast") for m in MODELS})
 
 
 def simulated_peers() -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.common import remembered, table, work
+from coding.patches import Patches
 from coding.schemes import SCHEMES
 from export.checkpoints import export
 from hardware_profiles import load_profile
@@ -41,6 +42,7 @@ def _recipe(scheme: str | None, normalise: bool, seed: int) -> Recipe:
     if scheme:
         coding |= {"scheme": scheme, "exposure": 4 if SCHEMES[scheme].has_exposure else 1}  # type: ignore[dict-item]
         layers[-1]["features"] *= SCHEMES[scheme].outputs
+    base = base.model_copy(update={"coding": Patches()})  # every row has the median background and the whole of DN
     return base.changed(coding=coding, layers=layers, data=SCENES, training=BUDGET | {"seed": seed})
 
 

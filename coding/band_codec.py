@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coding import wires
-from coding.conditioning import faint, gain, saturation, scores, spectrum, sweeps, tracker, wander, wide_bands
+from coding.conditioning import faint, gain, past, saturation, scores, spectrum, sweeps, tracker, wander, wide_bands
 from coding.conditioning import state as at
 from coding.conditioning.axes import Axes, known_lines
 from coding.conditioning.gain import Records
@@ -43,6 +43,8 @@ def _begin(m: _Memory, n: int, p: Tuning) -> None:
     progress = m.progress[0]
     tracker.begin(m.state, m.first, progress.seen, n, m.work, p)
     store(m.state, (at.NARROW, HALO), 1 / n)
+    for f in range(n):
+        m.state[at.END, HALO + f] = 1 / min(f + 1, n - f)
     gain.begin(m.regions, m.band)
     sweeps.begin(m.pyramid)
     progress.taken, progress.bands = -progress.seen, False
@@ -57,6 +59,8 @@ def _refresh(m: _Memory, n: int, t: int, encoder: Encoder, p: Tuning) -> None:
     if len(m.regions) and t > 0 and not progress.quantised:
         gain.follow_noise(s, n, t, m.regions, m.band)
     spectrum.refresh(s, n, t % (2 * REFRESH) == 0, progress.seen < 4, progress.quantised != 0, progress.lines != 0, p)
+    if p.keep_past:
+        past.follow(s, n, p)
     if forwards:
         if p.find_wide_bands:
             progress.bands = wide_bands.find(s, n, m.cells, progress.bands != 0, p)
@@ -87,6 +91,8 @@ def _encode(m: _Memory, n: int, t: int, encoder: Encoder, words: Words, first: i
         stop = min(start + _PART, n)
         out, column = (s, HALO + start) if keep else (m.work, 0)
         scores.score_part(s, start, stop, t, out, column, p)
+        if p.keep_past:
+            past.score_part(s, start, stop, t, out, column)
         wires.encode_part(out, column, start, stop, encoder, _SAMPLE, planes[1], planes[3])
     if m.progress[0].bands:
         wide_bands.score(s, n, t)
@@ -194,7 +200,7 @@ class BandCodec:
         self._memory = _Memory(
             state,
             _copies(np.full((WARM_UP, width), np.nan, np.float32), count),
-            aligned_zeros(max(WARM_UP, len(at.SAMPLE_SCORES)), _PART),
+            aligned_zeros(max(WARM_UP, len(at.GROUPS[_SAMPLE])), _PART),
             np.full((count, 1), np.array((0, 0, 0, length or -1, state[0, at.KNOWN_LINE].any(), 0, 0), _PROGRESS)),
             regions,
             band,

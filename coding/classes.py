@@ -2,13 +2,14 @@
 
 import functools
 import math
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
 from coding.schemes import first_spike_times
+from spikeflag_base.arrays import Array
 from spikeflag_base.settings import Settings
 
 Levels = NDArray[np.uint16]  # one for each input; 0 is silence
@@ -38,7 +39,7 @@ class Classes(Settings):
     signed: bool = False
     eight_bit: bool = True
 
-    def fitted(self, samples: NDArray[Any], classes: int) -> "Classes":
+    def fitted(self, samples: Array, classes: int) -> "Classes":
         eight_bit = samples.dtype == np.uint8
         sizes = np.abs(samples[:: -(-samples.size // 2**22)].astype(np.float32))
         if not sizes.any():
@@ -68,7 +69,7 @@ class Classes(Settings):
                 f"{self.classes} features, one or more for each class; it goes from {takes} to {gives}"
             )
 
-    def checked(self, samples: Any) -> NDArray[Any]:
+    def checked(self, samples: ArrayLike) -> Array:
         """Samples as (sample, *image_shape). Axes of size 1 may be there or not."""
         array, sizes = np.asarray(samples), [size for size in self.sample_shape if size > 1]
         if not array.ndim or [size for size in array.shape[1:] if size > 1] != sizes:
@@ -102,7 +103,7 @@ class Classes(Settings):
         """(value, wire), for unsigned 8-bit samples."""
         return self._levels(np.arange(256, dtype=np.float32) / np.float32(self.full_scale))
 
-    def levels(self, samples: NDArray[Any]) -> Levels:
+    def levels(self, samples: Array) -> Levels:
         """Checked samples as (sample, *input_shape): how many spikes each input gives, or how many steps early."""
         if samples.dtype == np.uint8 and not self.signed:
             levels = self.byte_levels.take(samples, 0)[..., None, :]

@@ -1,6 +1,6 @@
 """Every kind of coding that a recipe or a model file can name."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator
 
@@ -20,7 +20,7 @@ _KINDS: dict[str, type[Bands | Patches | Classes | Pooled | Sequences]] = {
 }
 
 
-def _by_kind(values: Any) -> Any:
+def _by_kind(values: object) -> object:
     if not isinstance(values, dict):
         return values
     return _KINDS[choose(str(values.get("kind", "bands")), _KINDS, "kind of coding")].model_validate(values)

@@ -3,20 +3,25 @@
 import collections
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
+from coding.bands import Bands
 from coding.conditioning.axes import UNKNOWN, Axes
 from coding.conditioning.medians import median
+from coding.conditioning.tuning import Tuning
 from coding.schemes import Intensities, Scheme, Spikes, find_scheme
+from coding.wires import Words
+from spikeflag_base.arrays import Array
 from spikeflag_base.settings import Settings
 
 _LEVEL_ROWS, _REACH = 7, 16  # what the medians are taken over
 _GAIN = np.float32(3)  # normalisation leaves a third of a steady band's edge; this brings it back to full scale
 _LEAST_SPREAD = 0.003  # of the level
+_STEP, _STEPS = 0.25, 20  # of an excess over the tracker's background
 
 
 def _local_median(values: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -41,12 +46,28 @@ def _excess(rows: NDArray[np.float32], before: NDArray[np.float32], height: int)
     return np.asarray(np.log(np.fmax(x + 1, 1, out=x), out=x))
 
 
-def divisively_normalised(x: Intensities, last: Intensities | None) -> Intensities:
-    """Equation 3, with the mean of three channels of the row before, and no value below 0. A first row gives 0."""
+@functools.lru_cache(4)
+def _ladder(tuning: Tuning) -> Bands:
+    """A coding whose wires are the steps of log(1 + |deviations from the background|), on each side of it."""
+    edges = np.expm1(_STEP * np.arange(1, _STEPS + 1)).tolist()
+    return Bands(tuning=tuning, edges={"sample": [*(-edge for edge in edges[::-1]), *edges]})
+
+
+def _tracked_excess(words: Words) -> NDArray[np.float32]:
+    place = np.frexp(words.astype(np.float32))[1]  # of the one wire that spikes, from 1
+    return np.where(place, np.abs(place - (_STEPS + 0.5)) + 0.5, 0).astype(np.float32) * np.float32(_STEP)
+
+
+def divisively_normalised(x: Intensities, last: Intensities | None, share: float = 1) -> Intensities:
+    """Equation 3, with a `share` of the mean of three channels of the row before, and no value below 0.
+
+    A first row is taken to be steady.
+    """
     before = np.concatenate([x[:1] if last is None else last[None], x[:-1]])
     before = np.concatenate([before[:, :1], before, before[:, -1:]], 1)
-    out = np.maximum(x - (before[:, :-2] + before[:, 1:-1] + before[:, 2:]) / np.float32(3), 0)
-    out[: last is None] = 0
+    out = np.maximum(x - (before[:, :-2] + before[:, 1:-1] + before[:, 2:]) / np.float32(3 / share), 0)
+    if last is None:
+        out[0] = x[0] * np.float32(1 - share)
     return np.asarray(out)
 
 
@@ -59,6 +80,8 @@ class Patches(Settings):
     scheme: str = "latency"
     exposure: int = Field(4, ge=1, le=1024)
     normalise: bool = True
+    normalised_share: float = Field(1.0, gt=0, le=1)  # below 1, the inside of a wide and steady band stays in view
+    tracker: Tuning | None = None  # with it, the background is that of the bundled detectors; without it, a median
     rows: int = Field(32, ge=1, le=1024)
     channels: int = Field(32, ge=1, le=4096)
     threshold: float = Field(0.1, gt=0, lt=1)
@@ -91,11 +114,28 @@ class Patches(Settings):
                 f"not from {takes} to {gives}; end in a dense layer with {outputs} features"
             )
 
+    def _whole_excess(self, image: NDArray[np.float32]) -> NDArray[np.float32]:
+        if self.tracker is None:
+            return _excess(image, image[:0], self.rows)
+        return _tracked_excess(_ladder(self.tracker).codec(image.shape[1]).push(image, True))
+
+    def scaled(self, excess: NDArray[np.float32], last: Intensities | None) -> tuple[Intensities, Intensities]:
+        """Rows as intensities from 0 to 1, and the `last` that the rows after them need."""
+        assert self.low is not None and self.high is not None
+        x = np.clip((excess - np.float32(self.low)) * np.float32(1 / (self.high - self.low)), 0, 1)
+        if not self.normalise:
+            return x, x[-1]
+        return np.minimum(divisively_normalised(x, last, self.normalised_share) * _GAIN, 1), x[-1]
+
+    def intensities(self, image: NDArray[np.float32]) -> Intensities:
+        """Of a whole stream."""
+        return self.scaled(self._whole_excess(image), None)[0]
+
     def fitted(self, labelled: Iterable[tuple[NDArray[np.float32], Spikes]]) -> "Patches":
         """Intensities run from the strongest 0.2% of the clean samples to the faintest tenth of the interference."""
         if self.low is not None:
             return self
-        ratios, masks = zip(*((_excess(x, x[:0], self.rows).ravel(), m.ravel()) for x, m in labelled), strict=True)
+        ratios, masks = zip(*((self._whole_excess(x).ravel(), m.ravel()) for x, m in labelled), strict=True)
         ratio, mask = np.concatenate(ratios).clip(max=80), np.concatenate(masks)
         if mask.all() or not mask.any():
             raise ValueError("the training data must hold both flagged and unflagged samples; check its labels")
@@ -119,7 +159,8 @@ class PatchCodec:
         self._across = -(-channels // coding.channels)
         self.window = coding.rows * coding.exposure  # the network returns to rest between patches
         self._real_rows: collections.deque[int] = collections.deque()  # of each line of patches in the network
-        self._output: list[NDArray[Any]] = []
+        self._output: list[Array] = []
+        self._tracker = None if coding.tracker is None else _ladder(coding.tracker).codec(channels, length)
         self._restart()
 
     def _restart(self) -> None:
@@ -127,20 +168,11 @@ class PatchCodec:
         self._last: Intensities | None = None
         self._seen, self._rng = 0, np.random.default_rng(0)
 
-    def intensities(self, rows: NDArray[np.float32]) -> Intensities:
-        """The next rows of the stream, from 0 to 1. All but the stream's last call must end with a patch."""
-        coding = self._coding
-        assert coding.low is not None and coding.high is not None
-        x = _excess(rows, self._before, coding.rows)
-        x -= np.float32(coding.low)
-        x = np.clip(x * np.float32(1 / (coding.high - coding.low)), 0, 1, out=x)
-        last, self._last, self._before = self._last, x[-1], rows[-coding.rows :]
-        return np.minimum(divisively_normalised(x, last) * _GAIN, 1) if coding.normalise else x
-
     def _encode(self, rows: NDArray[np.float32]) -> Spikes:
         height, width = self._coding.rows, self._coding.channels
         self._real_rows.extend(min(height, len(rows) - start) for start in range(0, len(rows), height))
-        x = self.intensities(rows)
+        excess = rows if self._tracker else _excess(rows, self._before, height)
+        (x, self._last), self._before = self._coding.scaled(excess, self._last), rows[-height:]
         if len(rows) % height or self._channels % width:  # a mirror image looks like more of the same sky
             x = np.pad(
                 np.pad(x, [(0, 0), (0, -self._channels % width)], "symmetric"), [(0, -len(rows) % height), (0, 0)]
@@ -150,7 +182,7 @@ class PatchCodec:
 
     def push(self, rows: NDArray[np.float32], final: bool = False) -> Spikes:
         """Take (time, frequency) amplitudes; return the (step, input) spikes of the patches that are complete."""
-        spikes = []
+        spikes, rows = [], _tracked_excess(self._tracker.push(rows, final)) if self._tracker else rows
         while True:
             piece, rows = np.split(rows, [self._length - self._seen if self._length else len(rows)])
             self._held, self._seen = np.concatenate([self._held, piece]), self._seen + len(piece)
@@ -164,7 +196,7 @@ class PatchCodec:
                 none = np.zeros((0, *self._coding.input_shape), bool)
                 return spikes[0] if len(spikes) == 1 else np.concatenate([none, *spikes])
 
-    def _stitch(self, output: NDArray[Any], read: Callable[[NDArray[Any]], NDArray[Any]]) -> NDArray[Any]:
+    def _stitch(self, output: Array, read: Callable[[Array], Array]) -> Array:
         coding, line = self._coding, self.window * self._across
         output = np.concatenate([*self._output, output]) if self._output else output
         lines = len(output) // line
@@ -178,6 +210,6 @@ class PatchCodec:
         """Take (step, output) spikes; return the (time, frequency) flags that are complete."""
         return self._stitch(spikes, self._coding.spikes.decode)
 
-    def score(self, margins: NDArray[Any]) -> NDArray[Any]:
+    def score(self, margins: Array) -> Array:
         """Like `decode`, from voltages less the threshold to scores that are above 0 where a sample is flagged."""
         return self._stitch(margins, self._coding.spikes.score)

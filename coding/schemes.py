@@ -6,12 +6,16 @@ subclass `Scheme` with a `name`, in a package that declares the class as a `spik
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spikeflag_base.arrays import Array
 from spikeflag_base.names import choose
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Spikes = NDArray[np.bool_]
 Intensities = NDArray[np.float32]  # from 0 to 1
@@ -45,20 +49,20 @@ class Scheme:
     def target(self, mask: Spikes) -> Spikes:
         return np.asarray(mask[:, :, None, None] & (self.steps == 0))
 
-    def score(self, margin: NDArray[Any]) -> NDArray[Any]:
+    def score(self, margin: Array) -> Array:
         """From voltages less the threshold, or from spikes: higher for likelier interference, and above 0 to flag."""
         return np.asarray(margin[:, :, : max(self.exposure - 1, 1), 0].max(2))
 
     def decode(self, spikes: Spikes) -> Spikes:
         return self.score(spikes) > 0
 
-    def loss(self, spikes: Any, target: Any) -> Any:
+    def loss(self, spikes: "Tensor", target: "Tensor") -> "Tensor":
         """For each sample, from torch tensors: the squared error of the first spike's time, in exposures."""
         waited, wanted = ((1 - train).cumprod(2).mean(2).sum(2) for train in (spikes, target))
         return (waited - wanted) ** 2
 
 
-def first_spike_times(x: Any, steps: int, threshold: float | None = None) -> NDArray[np.uint16]:
+def first_spike_times(x: Array, steps: int, threshold: float | None = None) -> NDArray[np.uint16]:
     """From 0 for an intensity of 1 to `steps`, which is never, for 0.
 
     The time is linear in the intensity or, given a `threshold`, that of a leaky neuron which it charges.
@@ -86,14 +90,14 @@ class Rate(Scheme, name="rate"):
         counts = np.where(mask, math.ceil(self.exposure * 4 / 5), self.exposure // 5)
         return np.asarray(self.steps < counts[:, :, None, None])
 
-    def score(self, margin: NDArray[Any]) -> NDArray[Any]:
+    def score(self, margin: Array) -> Array:
         return np.asarray((margin[:, :, :, 0] > 0).sum(2, np.int16) - 3 * self.exposure // 4)
 
-    def loss(self, spikes: Any, target: Any) -> Any:
+    def loss(self, spikes: "Tensor", target: "Tensor") -> "Tensor":
         return (spikes - target).mean(2).sum(2) ** 2
 
 
-def _changes(x: NDArray[Any], threshold: float) -> Spikes:
+def _changes(x: Array, threshold: float) -> Spikes:
     """Rises and falls since the row before, as one step on two wires. A patch starts from 0."""
     change = np.diff(x, axis=1, prepend=x.dtype.type(0))
     return np.stack([change >= threshold, change <= -threshold], 2)[:, :, None]
@@ -110,13 +114,13 @@ class DeltaModulation(Scheme, name="delta"):
     def target(self, mask: Spikes) -> Spikes:
         return _changes(mask.astype(np.int8), 1)
 
-    def score(self, margin: NDArray[Any]) -> NDArray[Any]:
+    def score(self, margin: Array) -> Array:
         flags, off = (np.ascontiguousarray(margin[:, :, 0, wire].swapaxes(0, 1) > 0) for wire in (0, 1))
         for row in range(len(flags)):
             flags[row] = (flags[row] | flags[max(row - 1, 0)]) > off[row]
         return flags.swapaxes(0, 1)
 
-    def loss(self, spikes: Any, target: Any) -> Any:
+    def loss(self, spikes: "Tensor", target: "Tensor") -> "Tensor":
         """Huber's loss with a delta of 1, which two spike trains never leave the square part of."""
         return ((spikes - target) ** 2 / 2).sum(2).sum(2)
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from spikeflag_base.arrays import Array
+
 
 def _share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
@@ -22,7 +24,9 @@ class Counts:
     passes: int = 0
 
     @classmethod
-    def of(cls, flags: NDArray[np.bool_], truth: NDArray[np.bool_], scored: Any = True) -> "Counts":
+    def of(
+        cls, flags: NDArray[np.bool_], truth: NDArray[np.bool_], scored: NDArray[np.bool_] | bool = True
+    ) -> "Counts":
         """Count the samples where `scored` holds."""
         flags, truth = flags & scored, truth & scored
         hits, flagged, true = (int(np.count_nonzero(x)) for x in (flags & truth, flags, truth))
@@ -66,7 +70,7 @@ class Curve:
     def __init__(self) -> None:
         self._scores, self._counts = np.zeros(0), np.zeros((2, 0))  # falling scores; false, then true
 
-    def add(self, scores: NDArray[Any], truth: NDArray[np.bool_]) -> "Curve":
+    def add(self, scores: Array, truth: NDArray[np.bool_]) -> "Curve":
         (false, n_false), (true, n_true) = (np.unique(scores[part], return_counts=True) for part in (~truth, truth))
         distinct, place = np.unique(-np.concatenate([self._scores, false, true]), return_inverse=True)
         counts = np.hstack([self._counts, [n_false, 0 * n_false], [0 * n_true, n_true]])
@@ -101,7 +105,7 @@ class Curve:
         return self.above(threshold).summary() | {"auroc": self.auroc, "auprc": self.auprc}
 
 
-def curve_of(scorer: Callable[[NDArray[Any]], NDArray[Any]], images: Iterable[tuple[NDArray[Any], Any]]) -> Curve:
+def curve_of(scorer: Callable[[Array], Array], images: Iterable[tuple[Array, NDArray[np.bool_]]]) -> Curve:
     """Pool labelled images. NaN marks an invalid sample: those are flagged by rule, so they are left out."""
     curve = Curve()
     for image, truth in images:
@@ -110,7 +114,7 @@ def curve_of(scorer: Callable[[NDArray[Any]], NDArray[Any]], images: Iterable[tu
     return curve
 
 
-def class_summary(scores: NDArray[Any], labels: NDArray[Any]) -> dict[str, Any]:
+def class_summary(scores: Array, labels: Array) -> dict[str, Any]:
     """From (sample, class) scores. The confusion matrix has a row for each true class."""
     classes = scores.shape[1]
     if labels.max() >= classes:

@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,13 +11,20 @@ from numpy.typing import ArrayLike
 from observations.frequencies import UNITS, Range, ranges_of, within
 from runtime.detector import Detector, Protection, check_samples, checked_axes
 from sim.model import Model, load_model
-from spikeflag_base.arrays import Doubles
+from spikeflag_base.arrays import Booleans, Doubles
+
+if TYPE_CHECKING:
+    from dask.array import Array as DaskArray
+    from pyuvdata import UVData
+    from xarray import DataArray
+
+Kept = TypeVar("Kept", "DataArray", "DaskArray")  # containers whose flags come in another of their kind
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "millisecond": 1e-3, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400}
 
 
-def _is(value: Any, module: str, name: str) -> bool:
+def _is(value: object, module: str, name: str) -> bool:
     """Without importing: a value of a library's type means that the library is loaded."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
@@ -35,14 +42,14 @@ class _Call:
     def detector(self) -> Detector:
         return Detector(self.model, self.backend, self.sensitivity)
 
-    def array(self, data: Any, mask: Any = None) -> Any:
+    def array(self, data: ArrayLike, mask: ArrayLike | None = None) -> Booleans:
         data, mask = check_samples(data, mask)
         axes = checked_axes(self.frequencies, self.integration, data.shape[-1])
         protected = within(self.protect, data.shape[-1], axes.frequencies) if self.protect else None
         with self.detector() as detector:
             return detector.flag(data, mask, protected, self.threads, axes)
 
-    def dask(self, data: Any, mask: Any) -> Any:
+    def dask(self, data: "DaskArray", mask: ArrayLike | None) -> "DaskArray | Booleans":
         import dask.array
 
         if data.ndim < 2:
@@ -57,7 +64,7 @@ class _Call:
         one_thread = dataclasses.replace(self, threads=1)
         return dask.array.map_blocks(one_thread.array, data, *masks, meta=np.empty((0,) * data.ndim, bool))
 
-    def xarray(self, data: Any, mask: Any) -> Any:
+    def xarray(self, data: "DataArray", mask: ArrayLike | None) -> "DataArray":
         import xarray
 
         named = [
@@ -75,15 +82,15 @@ class _Call:
             integration=_seconds_apart(times) if self.integration is None else self.integration,
         )
         within(self.protect, data.sizes[core[1]], checked_axes(call.frequencies, None, data.sizes[core[1]]).frequencies)
-        if mask is not None and not _is(mask, "xarray", "DataArray"):
+        if not (mask is None or isinstance(mask, xarray.DataArray)):
             mask = data.copy(data=np.broadcast_to(mask, data.shape))
         inputs = [data] if mask is None else [data, mask.broadcast_like(data)]
-        flags = xarray.apply_ufunc(
+        flags: DataArray = xarray.apply_ufunc(
             call.any, *inputs, input_core_dims=[core] * len(inputs), output_core_dims=[core], dask="allowed"
         )
         return flags.transpose(*data.dims).rename("flags")
 
-    def uvdata(self, data: Any, mask: Any) -> Any:
+    def uvdata(self, data: "UVData", mask: ArrayLike | None) -> Booleans:
         from observations.formats.uvdata import from_uvdata
         from runtime.arrays.detector import ArrayDetector
         from runtime.files.observing import Selection, find
@@ -96,15 +103,15 @@ class _Call:
         with detector, find(detector, [observation], selection) as findings:
             return np.concatenate([flags for _, _, flags in findings.blocks(observation.tables[0])])
 
-    def any(self, data: Any, mask: Any = None) -> Any:
+    def any(self, data: "ArrayLike | UVData", mask: ArrayLike | None = None) -> "Booleans | DataArray | DaskArray":
         if _is(data, "pyuvdata", "UVData"):
             return self.uvdata(data, mask)
         if _is(data, "xarray", "DataArray"):
-            return self.xarray(data, mask)
-        return self.dask(data, mask) if _is(data, "dask.array", "Array") else self.array(data, mask)
+            return self.xarray(cast("DataArray", data), mask)
+        return self.dask(cast("DaskArray", data), mask) if _is(data, "dask.array", "Array") else self.array(data, mask)
 
 
-def _in_hertz(axis: Any) -> Doubles | None:
+def _in_hertz(axis: "DataArray | None") -> Doubles | None:
     """An xarray coordinate, if its `units` say that it is a frequency or, with none, if it can only be in Hz."""
     if axis is None or axis.dtype.kind not in "iuf":
         return None
@@ -113,7 +120,7 @@ def _in_hertz(axis: Any) -> Doubles | None:
     return values if len(values) and np.isfinite(values).all() and values.min() >= (1e5 if unit else 1e6) else None
 
 
-def _seconds_apart(axis: Any) -> float | None:
+def _seconds_apart(axis: "DataArray | None") -> float | None:
     """The usual step of an xarray coordinate that holds dates, durations, or numbers with `units` of time."""
     if axis is None or len(axis) < 2 or axis.dtype.kind not in "iufmM":
         return None
@@ -126,17 +133,33 @@ def _seconds_apart(axis: Any) -> float | None:
     return float(seconds) if seconds > 0 else None
 
 
+@overload
 def flag(
-    data: Any,
+    data: Kept, model: str | Path | Model | None = ..., backend: str = ..., mask: ArrayLike | None = ...,
+    sensitivity: float = ..., protect: Protection = ..., threads: int | None = ...,
+    frequencies: ArrayLike | None = ..., integration: float | None = ...,
+) -> Kept: ...  # fmt: skip
+
+
+@overload
+def flag(
+    data: "ArrayLike | UVData", model: str | Path | Model | None = ..., backend: str = ...,
+    mask: ArrayLike | None = ..., sensitivity: float = ..., protect: Protection = ..., threads: int | None = ...,
+    frequencies: ArrayLike | None = ..., integration: float | None = ...,
+) -> Booleans: ...  # fmt: skip
+
+
+def flag(
+    data: "ArrayLike | UVData",
     model: str | Path | Model | None = None,
     backend: str = "fast",
-    mask: Any = None,
+    mask: ArrayLike | None = None,
     sensitivity: float = 1,
     protect: Protection = (),
     threads: int | None = None,
     frequencies: ArrayLike | None = None,
     integration: float | None = None,
-) -> Any:
+) -> "Booleans | DataArray | DaskArray":
     """Flag (..., time, frequency) data, real or complex. Returns booleans of the same shape; `data` is not changed.
 
     Each leading index is a stream of its own. Samples under `mask`, NaN, infinity and exact zeros come back flagged,

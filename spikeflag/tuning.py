@@ -4,7 +4,6 @@ import contextlib
 import multiprocessing
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import optuna
 import torch
@@ -29,7 +28,13 @@ def check_outputs(output: Path, *inputs: str | Path) -> None:
 
 
 def _work(
-    path: Path, recipe: Recipe, objectives: list[str], trials: int, profile: Profile, threads: int, told: Any
+    path: Path,
+    recipe: Recipe,
+    objectives: list[str],
+    trials: int,
+    profile: Profile,
+    threads: int,
+    told: Callable[[int], None] | None,
 ) -> None:
     def energy(run: Run) -> float:
         """The typical total for one exposure, on validation data."""
@@ -44,7 +49,7 @@ def _work(
 def tune(
     recipe: Recipe, path: Path, output: Path, named: list[str], trials: int, workers: int, profile: Profile,
     told: Callable[[int], None],
-) -> dict[str, Any]:  # fmt: skip
+) -> dict[str, object]:  # fmt: skip
     objectives = tuning.objectives_for(resolved(recipe), named)
     study = tuning.open_study(path, recipe, objectives)
     job = path, recipe, objectives, trials, profile, max(cores() // workers, 1)

@@ -50,7 +50,7 @@ def flag_visibilities(
             return flag_array(detector, array, old, band, threads)
         flags = np.empty(array.shape, bool)
         for one in (slice(p, p + 1) for p in range(count)):
-            own = band._replace(cross=band.cross[one])
+            own = band._replace(cross=band.cross[one], apart=True)
             flags[..., one] = flag_array(
                 detector, array[..., one], None if old is None else old[..., one], own, threads
             )

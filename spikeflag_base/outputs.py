@@ -47,21 +47,18 @@ def toml(name: str) -> Kind:
 
 def npy(name: str) -> Kind:
     """The mark is a second array after the first, which is the only one that `numpy.load` reads."""
-
-    def trailer() -> bytes:
-        import numpy as np
-
-        np.save(buffer := io.BytesIO(), np.bytes_(f"spikeflag: {name}"))
-        return buffer.getvalue()
+    text = f"spikeflag: {name}".encode()
 
     def is_ours(path: Path) -> bool:
         with path.open("rb") as file:
-            file.seek(-len(text := f"spikeflag: {name}".encode()), io.SEEK_END)
+            file.seek(-len(text), io.SEEK_END)
             return file.read() == text
 
     def mark(draft: Path) -> None:
+        import numpy as np
+
         with draft.open("ab") as file:
-            file.write(trailer())
+            np.save(file, np.bytes_(text))
 
     return Kind(name, is_ours, mark)
 

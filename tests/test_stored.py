@@ -79,3 +79,8 @@ def test_detectors_of_version_2_give_their_stored_flags():
     stream = spikeflag.flag(given["image"], STORED / "frugal.net", frequencies=given["frequencies"], integration=1e-3)
     array = spikeflag.flag_visibilities(given["vis"] @ [1, 1j], *np.triu_indices(6, 1), STORED / "array.net")
     assert np.array_equal(stream, given["stream"]) and np.array_equal(array, given["array"])
+
+
+def test_a_detector_of_version_3_gives_its_stored_flags():
+    given = np.load(STORED / "version3.npz")
+    assert np.array_equal(spikeflag.flag(given["image"], STORED / "version3.net"), given["flags"])

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from coding.bands import Bands
 from coding.classes import Classes
@@ -14,6 +12,7 @@ from coding.kinds import Coding
 from coding.patches import Patches
 from coding.wires import wires_of
 from sim.units import Shape
+from spikeflag_base.arrays import Array
 from train import checkpoint
 from train.analog import AnalogNetwork
 from train.recipe import LayerRecipe
@@ -51,7 +50,7 @@ class Baseline:
         network.load_state_dict(contents["state_dict"])
         return cls(network, recipe.coding, contents["record"].get("validation", {}).get("threshold", 0.0))
 
-    def scores(self, data: NDArray[Any], axes: Axes = UNKNOWN) -> NDArray[Any]:
+    def scores(self, data: Array, axes: Axes = UNKNOWN) -> Array:
         """Logits, for samples or for an image of amplitudes. An image's are rounded, to keep their curve small."""
         coding, predict = self.coding, self.network.predict
         if isinstance(coding, Classes):
@@ -64,8 +63,6 @@ class Baseline:
             )[0, 0]
         else:
             assert isinstance(coding, Patches)
-            x = np.pad(
-                coding.codec(channels).intensities(data), [(0, 0), (0, -channels % coding.channels)], "symmetric"
-            )
+            x = np.pad(coding.intensities(data), [(0, 0), (0, -channels % coding.channels)], "symmetric")
             logits = predict(x.reshape(-1, coding.channels)).reshape(x.shape)[:, :channels]
         return np.asarray(np.round(logits * 256) / 256)

@@ -11,7 +11,7 @@ import numpy as np
 
 from coding.bands import Bands
 from coding.conditioning.tuning import STAGES
-from observations.scenes.varied import FLAGGED, Annotated
+from observations.scenes.varied import Annotated, is_flagged
 from sim.direct import image_scores
 from sim.model import Model
 from sim.units import SCALE
@@ -19,8 +19,8 @@ from train.recipe import Recipe
 from train.tasks.flagging import FlaggingTask, axes_of
 
 STEP = 0.25  # the deviation of a change, in the logarithm of the number
-_FIXED = (*STAGES, "fall_as_jump")
-_RATES = ("rate", "decay", "share", "weight", "own_gain", "shared_gain", "gain_cap")  # these may not pass 1
+_FIXED = (*STAGES, "fall_as_jump", "faint_stride")
+_RATES = ("rate", "decay", "share", "weight", "own_gain", "shared_gain", "gain_cap", "kept")  # these may not pass 1
 _FIRST_LOOK = 4  # a trial that is no better on one in so many images is dropped there
 
 
@@ -62,7 +62,7 @@ def fit(model: Model, recipe: Recipe, trials: int, progress: Callable[[int, floa
         total = 0.0
         for example in examples:
             logits = image_scores(coding, model.network, example.image, axes=axes_of(example)) / np.float32(SCALE**2)
-            wrong = np.where(example.labels == FLAGGED, -logits, logits).astype(np.float32).ravel()
+            wrong = np.where(is_flagged(example.labels), -logits, logits).astype(np.float32).ravel()
             counted = np.flatnonzero(wrong > -4)  # the rest add little, and are most of the samples
             total += float(task.costs(example.labels.ravel()[counted]) @ np.logaddexp(0, wrong[counted])) ** 0.5
         return total

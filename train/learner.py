@@ -69,7 +69,7 @@ class Learner:
         _keep_freed_memory()
         self.network = _new_network(recipe, task).to(place.device)
         self._thinned: Thinned | None = None
-        if recipe.training.thinning and not self._on_card and isinstance(self.network, SpikingNetwork):
+        if recipe.thins and not self._on_card and isinstance(self.network, SpikingNetwork):
             self._thinned = Thinned(self.network, recipe.training.thinning)
         feed = PackedFeed if self._thinned else HostFeed
         self._feeds: dict[str, Feed] = {split: feed(task, split) for split in ("train", "validation")}

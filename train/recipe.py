@@ -269,18 +269,18 @@ class Recipe(Settings):
                 raise ValueError(f"layer {number}: a recurrent layer is spiking; use lstm")
             if not self.spiking and (used := layer.uses(_SPIKING_ONLY) + ["kind"] * (layer.kind in ("convT", "input"))):
                 raise ValueError(f"layer {number}: its {used[0]} is for a spiking network; change it")
-        if self.training.thinning and self.layers:
-            detector = self.spiking and self.coding.kind in ("bands", "pooled") and self.layers[-1].features <= 16
-            if not (detector and all(layer.along_frequency for layer in self.layers)):
-                raise ValueError(
-                    "thinning is for spiking detectors of plain conv layers that keep no voltage; remove it"
-                )
         for last in self.layers[-1:]:
             if any(last.delay) or last.learn_delay:
                 raise ValueError("the last layer's delay would only make the answer late; remove it")
             if last.neuron != "cuba" and self.coding.kind not in ("classes", "sequences"):
                 raise ValueError("a flag is the spike of a cuba neuron; end the network in a layer of those")
         return self
+
+    @property
+    def thins(self) -> bool:
+        """Whether `train.thinned` can take the steps, and is asked to. Any other network gets its whole gradient."""
+        detector = self.spiking and self.coding.kind in ("bands", "pooled")
+        return bool(self.training.thinning) and detector and all(layer.along_frequency for layer in self.layers)
 
     def changed(self, **tables: object) -> "Recipe":
         """The recipe with other settings, as in `changed(training={"seed": 1})`. None keeps a setting."""

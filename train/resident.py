@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from observations.scenes.varied import FLAGGED, UNSCORED
+from observations.scenes.varied import STRONG, UNSCORED, is_flagged
 from sim.cuda.card import upload
 from sim.cuda.classes import Encoder
 from sim.cuda.inputs import unpacked
@@ -57,7 +57,11 @@ class _Crops:
             if not start:
                 self._rows = _room_for(int(self._starts[-1]), rows.astype(np.uint8), card)
             self._rows[start : start + len(rows)] = upload(rows, card)
-        self._costs = upload(task.costs(np.arange(4, dtype=np.uint8)), card)
+        labels = np.arange(STRONG + 1, dtype=np.uint8)
+        self._truths, self._costs = (
+            upload(is_flagged(labels).astype(np.float32), card),
+            upload(task.costs(labels), card),
+        )
 
     def draw(self, rng: np.random.Generator) -> Sequence[Array]:
         """The rows that begin each crop, the distance to its next rows, how many it has of those, and its weight."""
@@ -71,7 +75,7 @@ class _Crops:
         t = torch.arange(self._recipe.data.crop[0], device=first.device)[:, None, None]
         rows = self._rows[(first + t * stride) * (t < times)] * (t < times)[..., None]
         spikes, labels = unpacked(rows[..., :-1]).bool(), rows[..., -1].long().masked_fill(t >= times, int(UNSCORED))
-        targets = torch.stack([(labels == int(FLAGGED)).float(), self._costs[labels] * weights])
+        targets = torch.stack([self._truths[labels], self._costs[labels] * weights])
         if self._recipe.spiking:
             return spikes[:, :, None], targets
         return spikes.permute(1, 3, 0, 2), targets.transpose(1, 2)

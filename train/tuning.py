@@ -51,7 +51,7 @@ def objectives_for(recipe: Recipe, named: Sequence[str]) -> list[str]:
     return (scores or usual[: 1 if chosen else None]) + [ENERGY] * (ENERGY in chosen)
 
 
-def suggested(recipe: Recipe, trial: Any) -> Recipe:
+def suggested(recipe: Recipe, trial: optuna.trial.BaseTrial) -> Recipe:
     """A chain's dense hidden layers are replaced; convolutions and other graphs keep their shape."""
     space, layers = recipe.search, [layer.model_dump() for layer in recipe.layers]
     hidden = [layer for layer in layers[:-1] if layer["kind"] != "conv"]

@@ -22,13 +22,15 @@ BRIGHT = 25  # times the noise; at a lower level, small shared changes are mostl
 WHOLE = 0.7  # the share of the regions that stands for the whole band
 # How many rows a sudden change must stay: if it keeps growing, is modest, is a large rise, or a dropout.
 GROWTH_ROWS, STEP_ROWS, RISE_ROWS, DROPOUT_ROWS = LOOK_AHEAD + 1, 2 * LOOK_AHEAD + 1, 20, 128
+MEMORY_ROWS = 400  # for which a sudden return to the levels from before a change is known as one
 # For each region: this row's change over the noise and as a share of the level, the last row's, and how fast and how
 # erratically it has been changing.
 REGIONS = np.dtype([(name, np.float32) for name in ("change", "share", "last", "pace", "jitter", "taken")])
 # For the band: how long a sudden change has stayed (negative for a fall), its first size, by how much the noise has
-# been raised, the rows seen, and rings of the row scores.
+# been raised, the rows seen, for how many more the earlier levels are kept, the factor by which steps have scaled the
+# noise since then, and rings of the row scores.
 BAND = np.dtype(
-    [(name, np.float32) for name in ("held", "first", "boost", "rows")]
+    [(name, np.float32) for name in ("held", "first", "boost", "rows", "memory", "scaled")]
     + [(name, np.float32, RING) for name in ("common", "share", "step")]
 )
 Records = NDArray[np.void]
@@ -124,6 +126,28 @@ def _scale_noise(s: Floats, f: int, factor: Floats) -> None:
 
 
 @kernel
+def _returns(s: Floats, x: Floats, n: int, regions: Records, band: np.record) -> bool:
+    """If a sudden change brings the band back to its earlier levels, take those up again."""
+    for f in range(HALO, HALO + n, LANES):
+        store(s, (_SHARE, f), (load(x, f - HALO) - load(s, (at.EARLIER, f))) * load(s, (at.PER_NOISE, f)))
+    left, change = _F(0), _F(0)
+    for k in range(len(regions)):
+        apart = _centre(s, _SHARE, n, len(regions), k, _F(3))
+        left, change = left + (abs(apart) if apart == apart else _F(0)), change + abs(regions[k].change)
+    if left >= _F(0.2) * change:
+        return False
+    for f in range(HALO, HALO + n, LANES):
+        store(s, (at.LEVEL, f), load(s, (at.EARLIER, f)))
+        for row in at.SLOPE, at.COMMON_SLOPE, at.MOVED:
+            store(s, (row, f), 0.0)
+        _scale_noise(s, f, load(s, (at.CHANNEL, f)) * 0 + 1 / band.scaled)
+    for k in range(len(regions)):
+        regions[k].pace = 0
+    band.held, band.memory = 0, 0
+    return True
+
+
+@kernel
 def follow(s: Floats, x: Floats, n: int, t: int, regions: Records, bands: Records, p: Tuning) -> bool:
     """Take row `t`'s common mode into the levels, if it is gradual. Returns whether a sudden one covers the band."""
     band, count, slot = bands[0], len(regions), t % RING
@@ -151,11 +175,14 @@ def follow(s: Floats, x: Floats, n: int, t: int, regions: Records, bands: Record
     band.first = band.first if band.held * sign > 0 else mean
     band.held = band.held + sign if band.held * sign > 0 else sign
     band.common[slot], band.share[slot], band.step[slot] = mean * abs(sign), 0, 0
+    band.memory = max(band.memory - 1, 0)
+    if sign and band.memory and abs(band.held) < STEP_ROWS and _returns(s, x, n, regions, band):
+        band.common[slot] = 0
+        return False
     if not (taken or sign):
         return False
-    noise, modest = _shares(s, x, n, regions), False
+    noise, modest, share = _shares(s, x, n, regions), False, _F(0)
     if sign:
-        share = _F(0)
         for k in range(count):
             share += regions[k].share / _F(known)
         band.share[slot] = share
@@ -167,6 +194,12 @@ def follow(s: Floats, x: Floats, n: int, t: int, regions: Records, bands: Record
             for k in range(count):
                 regions[k].taken, regions[k].pace = 1, abs(regions[k].change - regions[k].last) * grew
             band.common[slot], band.share[slot], band.step[slot], band.held = 0, 0, 1, 0
+    if p.know_returns and not band.memory and (band.step[slot] or taken):
+        band.memory, band.scaled = MEMORY_ROWS, 1
+        for f in range(HALO, HALO + n, LANES):
+            store(s, (at.EARLIER, f), load(s, (at.LEVEL, f)))
+    if modest and band.step[slot]:
+        band.scaled *= min(max(1 + share, 0.4), 2.5)
     _apply(s, n, regions, modest and band.step[slot] > 0)
     return band.held != 0
 
@@ -213,6 +246,6 @@ def begin(regions: Records, bands: Records) -> None:
     for k in range(len(regions)):
         regions[k].change, regions[k].pace, regions[k].jitter = 0, 0, 0
     band = bands[0]
-    band.held, band.boost, band.rows = 0, 0, 0
+    band.held, band.boost, band.rows, band.memory, band.scaled = 0, 0, 0, 0, 1
     for slot in range(RING):
         band.common[slot], band.share[slot], band.step[slot] = 0, 0, 0

@@ -163,6 +163,9 @@ def raised_bands(s: Floats, n: int, p: Tuning) -> None:
         raised = excess > rough * p.raised_roughness + noise * p.raised_noise
         store(s, (at.RAISED, f), where(raised, smooth, np.inf))
         store(s, (at.PROMINENCE, f), where(raised, excess / (rough + noise * 0.2), 0.0))
+        elevation = (load(s, (at.LEVEL, f)) - smooth) / (rough + noise * 0.05)
+        store(s, (at.ELEVATION, f), where(load(s, (at.LINE, f)) > 0, 0.0, elevation))
+        store(s, (at.BRIGHTNESS, f), magnitude(smooth) / noise)
         store(s, (at.RAISED_SPREAD, f), rough * p.raised_spread)
         store(s, (at.TO_BASELINE, f), smooth - load(s, (at.LEVEL, f)))
         store(s, (at.PER_BASELINE, f), 1 / maximum(noise, rough * 3))
@@ -176,6 +179,8 @@ def tracker_gains(s: Floats, n: int, p: Tuning) -> None:
     for f in range(HALO, HALO + n, LANES):
         red = maximum(load(s, (_WORK, f)) * p.red_noise_allowance, 1.0)
         shared = maximum(load(s, (_MEDIAN, f)) * p.shared_noise_allowance, 1.0)
+        store(s, (at.REDNESS, f), red)
+        store(s, (at.WAVINESS, f), shared)
         store(s, (at.PER_RED_NOISE, f), 1 / red)
         store(s, (at.PER_SHARED_NOISE, f), 1 / shared)
         store(s, (at.OWN_GAIN, f), minimum(p.own_gain + p.own_gain_growth * (red - 1), 0.5))

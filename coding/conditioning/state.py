@@ -41,6 +41,13 @@ SAMPLE_SCORES = (
     "baseline",  # the sample against the smooth spectrum of the 70 or so channels around
     "shared",  # the mean residual of the 31 channels around, with its sign
 )
+PAST_SCORES = (  # these too are for each sample, and a quicker model can do without them
+    "past",  # the sample against the level that its channel had tens of rows ago
+    "past_mean",  # the mean of that over the last few rows
+    "area_lasting",  # evidence in the 8 channels around, over the last dozen rows
+    "previous",  # the `sample` score of the row before
+    "following",  # and of the row after
+)
 SPECTRUM_SCORES = (  # these change every `REFRESH` rows
     "noisy",  # how far this channel's noise has stood above its neighbours'
     "curvature",  # how sharply the spectrum of levels bends at this channel
@@ -52,6 +59,13 @@ SPECTRUM_SCORES = (  # these change every `REFRESH` rows
     "wander",  # how surely this channel's level has drifted against its neighbours' over hundreds of rows
     "faint",  # the log-odds of a carrier near the noise, from this channel's variance over a hundred rows or so
     "faint_pair",  # the same for a carrier that this channel shares with a neighbour
+    "faint_four",  # and for one that covers four channels
+    "rise",  # how far the levels of the 5 channels around have lately risen, against those further off
+    "elevation",  # how far this channel's level lies above the smooth spectrum, against that spectrum's roughness
+    "brightness",  # the smooth spectrum over the noise: about 2 for the amplitude of noise alone
+    "redness",  # how much more the channels around wander in time than white noise would
+    "waviness",  # and how much more they wander together
+    "end",  # 1 over the channel's place, counted from the nearer end of the band
     "hump",  # the level's excess over the median of most of the band, as a multiple of that median
     "hump_noise",  # on a hump, the noise over the level, as an excess over its usual value: a gain leaves it at 0
     "band_sharpness",  # for a channel in a wide band: the lesser of its two edges, against the spectrum's roughness
@@ -60,6 +74,7 @@ SPECTRUM_SCORES = (  # these change every `REFRESH` rows
     "band_lift",  # how much of that height also stands above the median of the spectrum
     "band_cover",  # the share of all channels that lie in such bands
     "band_mismatch",  # how much its two edges differ in height; 1 if it runs off the end of the spectrum
+    "band_gone",  # 1 where such a band has just ended, and less as time goes on
 )
 ROW_SCORES = (  # these are the same for every channel
     "narrow",  # 1 over the number of channels
@@ -72,7 +87,7 @@ ROW_SCORES = (  # these are the same for every channel
 BAND_SCORES = ("band_fill",)  # how much of a wide band's height this sample has
 SWEEP_SCORES = ("sweep",)  # how surely a pulse is sweeping down in frequency through this channel
 QUANTISED_SCORES = ("saturated",)  # for how many rows in turn, this one among them, the channel is at the top level
-GROUPS = SAMPLE_SCORES, SPECTRUM_SCORES, ROW_SCORES, BAND_SCORES, SWEEP_SCORES, QUANTISED_SCORES
+GROUPS = SAMPLE_SCORES + PAST_SCORES, SPECTRUM_SCORES, ROW_SCORES, BAND_SCORES, SWEEP_SCORES, QUANTISED_SCORES
 SCORES = tuple(name for group in GROUPS for name in group)
 
 _rows = iter(np.arange(256))
@@ -84,10 +99,10 @@ def _take(count: int) -> list[np.int64]:
 
 # The scores come first, in the order of `SCORES`.
 FIRST_SAMPLE_SCORE = _take(len(SAMPLE_SCORES))[0]
-NOISY, CURVATURE, PROMINENCE, DEPTH, DEPTH_SHARE, QUANTISED, LINE, WANDER, FAINT, FAINT_PAIR, HUMP, HUMP_NOISE = _take(
-    12
-)
-BAND_SHARPNESS, BAND_HEIGHT, BAND_RATIO, BAND_LIFT, BAND_COVER, BAND_MISMATCH = _take(6)
+FIRST_PAST_SCORE = _take(len(PAST_SCORES))[0]
+NOISY, CURVATURE, PROMINENCE, DEPTH, DEPTH_SHARE, QUANTISED, LINE, WANDER = _take(8)
+FAINT, FAINT_PAIR, FAINT_FOUR, RISE, ELEVATION, BRIGHTNESS, REDNESS, WAVINESS, END, HUMP, HUMP_NOISE = _take(11)
+BAND_SHARPNESS, BAND_HEIGHT, BAND_RATIO, BAND_LIFT, BAND_COVER, BAND_MISMATCH, BAND_GONE = _take(7)
 NARROW, RIPPLE, COMMON, COMMON_SHARE, GAIN_STEP, GAIN_PACE, BAND_FILL, SWEEP, SATURATED = _take(9)
 
 LEVEL = next(_rows)  # the channel's expected next sample
@@ -111,9 +126,12 @@ RAISED, RAISED_SPREAD = _take(2)  # the background of a band that stands above t
 NOISE_FLOOR = next(_rows)  # the noise of the wider spectrum, which no band of interference lifts
 CONTINUUM = next(_rows)  # the level under a known spectral line
 NOISE_RATIO = next(_rows)  # the deviation that the channel's scores are in, over that of its neighbours
-RECENT, LASTING, CUSUM, AREA, VARIANCE, STRENGTH, VARIANCE_CUSUM = _take(7)  # sums over past rows
+RECENT, LASTING, CUSUM, AREA, VARIANCE, STRENGTH, VARIANCE_CUSUM, RECENT_PAST, LASTING_AREA = _take(9)  # running sums
+MOVED = next(_rows)  # how far the level has moved in the last tens of rows, less what the channels around it share
+COMMON_SLOPE, PER_PAST = _take(2)  # the slope that they share, and the reciprocal deviation about the level before
+EARLIER = next(_rows)  # the level before the gain last began to change
 TOP, ROWS_AT_TOP = _take(2)  # the top level of quantised data, and for how many rows the channel has had it
-PAIR_ODDS = next(_rows)  # of a faint carrier in this channel and the next
+PAIR_ODDS, FOUR_ODDS = _take(2)  # of a faint carrier in this channel and the next, or the next three
 BAND_BASE, PER_BAND_HEIGHT = _take(2)  # the level under a wide band, and the reciprocal of its height; or 0
 BLOCK_SUM, BLOCK_BUSY, LONG_LEVEL, BLOCK_RESIDUAL, AUTOCOVARIANCE = _take(5)  # of blocks of rows, for `wander`
 # What one stage hands to the next, about the latest row:
@@ -133,6 +151,7 @@ BOX = _take(RING)[0]  # its sum over eight channels,
 JUMP = _take(RING)[0]  # the size of the change from the row before, or infinity where that is unknown,
 SAMPLE = _take(RING)[0]  # the samples, with the level in place of an invalid one,
 BASELINE = _take(RING)[0]  # scores against the smooth spectrum,
+OVER_PAST = _take(RING)[0]  # scores against the level of tens of rows ago,
 SHARED = _take(RING)[0]  # and the residual that neighbours share
 # What follows is kept from one stream to the next.
 KNOWN_LINE = next(_rows)  # 1 where a known spectral line may lie

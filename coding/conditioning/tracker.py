@@ -103,6 +103,8 @@ def measure(s: Floats, x: Floats, n: int, t: int, quantised: bool, p: Tuning) ->
         evidence = where(valid, evidence, 0.0)
         over_baseline = (residual - load(s, (at.TO_BASELINE, f))) * load(s, (at.PER_BASELINE, f))
         store(s, (at.BASELINE + slot, f), where(valid, over_baseline, 0.0))
+        over_past = (residual + load(s, (at.MOVED, f))) * load(s, (at.PER_PAST, f))
+        store(s, (at.OVER_PAST + slot, f), where(valid, over_past, 0.0))
         store(s, (at.SAMPLE + slot, f), where(valid, sample, load(s, (at.LEVEL, f))))
         store(s, (at.Z + slot, f), z)
         store(s, (at.EVIDENCE + slot, f), evidence)
@@ -186,7 +188,10 @@ def move_level(s: Floats, x: Floats, n: int, t: int, p: Tuning) -> None:
         slope = where(magnitude(slope) > unit * 1e-6, slope, 0.0)  # subnormal numbers would be slow
         store(s, (at.SLOPE, f), slope)
         sample, level, shifts = load(x, f - HALO), load(s, (at.LEVEL, f)), load(s, (at.SHIFTS, f)) > 0
-        store(s, (at.LEVEL, f), where(shifts, sample, level + alone + together) + slope)
+        following = where(shifts, sample, level + alone + together) + slope
+        store(s, (at.LEVEL, f), following)
+        step = where(load(s, (at.N_SAMPLES, f)) > 0, following - level - load(s, (at.COMMON_SLOPE, f)), 0.0)
+        store(s, (at.MOVED, f), maximum(load(s, (at.MOVED, f)) + step, unit * -1.5))
         moved, offset = where(shifts, sample - level, alone), load(s, (at.TO_BACKGROUND, f))
         store(s, (at.TO_BACKGROUND, f), where(offset == 0, 0.0, offset - moved))
         store(s, (at.TO_NEIGHBOURS, f), load(s, (at.TO_NEIGHBOURS, f)) - moved)

@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from spikeflag_base.settings import Settings
 
@@ -27,8 +27,21 @@ STAGES = (
     "find_faint_carriers",
     "know_lines",
     "know_quantisation",
+    "keep_past",
+    "know_returns",
 )
-_VERSION_1 = dict.fromkeys(STAGES, False) | {"fall_as_jump": 1.0}
+# Version 2 stored every setting but these.
+_VERSION_2 = {
+    "keep_past": False,
+    "know_returns": False,
+    "rise_kept": 0.0,
+    "fall_kept": 0.0,
+    "band_contrast": 0.6,
+    "faint_stride": 2,
+    "faint_offset": 0.85,
+    "faint_least_variance": 1.0,
+}
+_VERSION_1 = _VERSION_2 | dict.fromkeys(STAGES, False) | {"fall_as_jump": 1.0}
 
 
 class Tuning(Settings):
@@ -42,6 +55,8 @@ class Tuning(Settings):
     find_faint_carriers: bool = True
     know_lines: bool = True
     know_quantisation: bool = True
+    keep_past: bool = True
+    know_returns: bool = True
     # Evidence is `linear * z + square * (z**2 - 1)`, with z capped.
     z_cap: float = 6.36
     linear: float = 0.227
@@ -124,19 +139,28 @@ class Tuning(Settings):
     gain_jitter_allowance: float = 4.0
     gain_jitter_rate: float = 0.03
     # The log-odds of a faint carrier grow by `faint_gain * z**2 - faint_cost` in each row.
-    faint_gain: float = 0.29
-    faint_cost: float = 0.4
+    faint_gain: float = 0.28
+    faint_cost: float = 0.39
     faint_cap: float = 17.0
     faint_outlier: float = 5.5
+    faint_stride: int = Field(4, ge=1, le=16)  # between the nine neighbours whose median variance is the usual one
+    faint_offset: float = 1.0  # turns their excess variance into a variance
+    faint_least_variance: float = 0.4
+    # The shares of a rise and of a fall of the level that are still remembered 8 rows later.
+    rise_kept: float = 0.92
+    fall_kept: float = 0.6
     # When a step in the spectrum is the edge of a band.
     edge_roughness: float = 3.0
     edge_noise: float = 0.5
+    band_contrast: float = 0.3  # the least product of a band's sharpness and its height over the level beside it
 
     @model_validator(mode="before")
     @classmethod
-    def _from_version_1(cls, values: object) -> object:
+    def _from_earlier_versions(cls, values: object) -> object:
         if isinstance(values, dict) and values.keys() & _RENAMED:
             return _VERSION_1 | {_RENAMED.get(name, name): value for name, value in values.items()}
+        if isinstance(values, dict) and values.keys() == cls.model_fields.keys() - _VERSION_2:
+            return _VERSION_2 | values
         return values
 
     def record(self) -> NDArray[np.void]:

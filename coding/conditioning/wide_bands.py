@@ -92,7 +92,7 @@ def _edges(cells: Floats, count: int) -> int:
 
 
 @kernel
-def _pair(cells: Floats, count: int, edges: int) -> bool:
+def _pair(cells: Floats, count: int, edges: int, p: Tuning) -> bool:
     """From each edge, go up its high side until half of its height is lost again. A cell keeps its highest band."""
     fill(cells, count + 1, HEIGHT, 0.0)
     found = False
@@ -122,7 +122,9 @@ def _pair(cells: Floats, count: int, edges: int) -> bool:
         ):  # one side lies outside the passband
             is_open, mismatch, beside = True, _F(1), max(beside, max(ends))
         is_open |= bool(mismatch > 0.3 and last - first > count / 4)
-        if sharpness < (4 if is_open else 2.3) or height < abs(beside) * (1.5 if is_open else 0.6 / sharpness):
+        if sharpness < (4 if is_open else 2.3) or height < abs(beside) * (
+            1.5 if is_open else p.band_contrast / sharpness
+        ):
             continue
         for c in range(first, last + 1):
             if height > cells[HEIGHT, c]:
@@ -157,7 +159,7 @@ def _describe(s: Floats, n: int, cells: Floats, count: int) -> None:
             if min(own, 1.5 * (s[_SMOOTH, f] - usual)) > 0.3 * height and not (
                 s[at.LINE, f] > 0 and _within_lines(s, cells, count, width, c)
             ):
-                s[at.BAND_BASE, f], s[at.PER_BAND_HEIGHT, f] = base, _F(1) / own
+                s[at.BAND_BASE, f], s[at.PER_BAND_HEIGHT, f], s[at.BAND_GONE, f] = base, _F(1) / own, 0
                 s[at.BAND_SHARPNESS, f], s[at.BAND_MISMATCH, f] = cells[SHARPNESS, c], cells[MISMATCH, c]
                 s[at.BAND_HEIGHT, f], s[at.BAND_RATIO, f] = height / cells[NOISE, c], height / abs(base)
                 s[at.BAND_LIFT, f], s[at.BAND_COVER, f] = (s[_SMOOTH, f] - usual) / height, _F(covered) / _F(count)
@@ -199,6 +201,10 @@ def find(s: Floats, n: int, cells: Floats, had_bands: bool, p: Tuning) -> bool:
         )
         hump = where(load(s, (at.LINE, f)) > 0, 0.0, (level - usual) / max(2 * cells[_MEDIAN, c], abs(usual)))
         store(s, (at.HUMP, f), hump)
+        gone = load(s, (at.BAND_GONE, f))
+        store(
+            s, (at.BAND_GONE, f), where(load(s, (at.PER_BAND_HEIGHT, f)) > 0, 1.0, where(gone > 0.1, gone * 0.7, 0.0))
+        )
         store(s, (at.HUMP_NOISE, f), where(hump > 0.6, noise / ((1 + hump) * cells[_MEDIAN, c]) - 1, 0.0))
     if had_bands:
         for row in range(at.BAND_SHARPNESS, at.BAND_MISMATCH + 1):
@@ -211,7 +217,7 @@ def find(s: Floats, n: int, cells: Floats, had_bands: bool, p: Tuning) -> bool:
         ripple = (load(cells, (_MEDIAN, c)) - noise * 0.4) / (magnitude(load(cells, (VALUE, c))) + noise)
         store(cells, (_WORK, c), ripple)
     store(s, (at.RIPPLE, HALO), _overall(cells, _WORK, count))
-    found = _pair(cells, count, _edges(cells, count))
+    found = _pair(cells, count, _edges(cells, count), p)
     if found:
         _describe(s, n, cells, count)
     return found

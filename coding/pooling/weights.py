@@ -1,7 +1,7 @@
 """Each baseline's and polarisation's own scale, so that a loud antenna does not drown the others in a sum.
 
 The level is the typical power of a visibility, and the noise is that of its second difference along frequency, which
-holds next to no sky. Both are geometric means, which interference moves little. They are measured at the start and
+holds next to no sky. Both are geometric means, without the samples that lie far above them. They are measured at the start and
 then held, as every change leaves a step in the sums, until the noise has been far from its value twice running.
 """
 
@@ -18,6 +18,7 @@ CHECK_EVERY = 8  # integrations
 SCALE, POWER, EXPECTED = range(3)  # the last axis of the weights
 _FIRST_SAMPLES, _CHECK_SAMPLES = 256, 24
 _LOG_BIAS = 0.5772  # Euler's constant: the mean log of an exponential variable is this far below the log of its mean
+_OUTLIER, _ROUNDS = 30.0, 4  # a power over so many times the mean is interference; each round leaves out more of it
 _UNITS = 1024  # `EXPECTED` is a whole number of 1/1024, so that its sums are exact in any order
 NO_MASK: Booleans = np.zeros((0, 0, 0), bool)
 
@@ -33,30 +34,45 @@ def _power(value: complex) -> float:
 
 
 @kernel
-def _measure(
-    vis: NDArray[np.complex64], mask: Booleans, rows: Indices, p: int, samples: int
-) -> tuple[float, float, int]:
-    """The logs of the level and the noise in about so many channels of each row, and the channels behind the noise."""
-    channels, level, noise, levels, noises = vis.shape[1], 0.0, 0.0, 0, 0
+def _means(
+    vis: NDArray[np.complex64], mask: Booleans, rows: Indices, p: int, samples: int, most: float
+) -> tuple[float, float, int, float]:
+    """`_measure`, of the powers and second differences below `most`; and the largest of those."""
+    channels, level, noise, levels, noises, largest = vis.shape[1], 0.0, 0.0, 0, 0, 0.0
     level_product = noise_product = 1.0  # a logarithm is slow, and is taken only before a product would overflow
     for row in rows:
         for f in range(1, channels - 1 if row >= 0 else 0, -(-channels // samples)):
             power = _power(vis[row, f, p])
-            if not 0 < power < np.inf or (len(mask) and mask[row, f, p]):
+            if not 0 < power < most or (len(mask) and mask[row, f, p]):
                 continue
             level_product, levels = level_product * power, levels + 1
             below, above = vis[row, f - 1, p], vis[row, f + 1, p]
             bend = _power(vis[row, f, p] - (below + above) * np.float32(0.5)) / 1.5
             masked = len(mask) and (mask[row, f - 1, p] or mask[row, f + 1, p])
-            if 0 < bend < np.inf and below != 0 and above != 0 and not masked:
-                noise_product, noises = noise_product * bend, noises + 1
+            largest = max(largest, power)
+            if 0 < bend < most and below != 0 and above != 0 and not masked:
+                noise_product, noises, largest = noise_product * bend, noises + 1, max(largest, bend)
             if not (1e-200 < level_product < 1e200 and 1e-200 < noise_product < 1e200):
                 level, noise = level + math.log(level_product), noise + math.log(noise_product)
                 level_product = noise_product = 1.0
     if not levels:
-        return np.nan, np.nan, 0
+        return np.nan, np.nan, 0, 0.0
     level = (level + math.log(level_product)) / levels + _LOG_BIAS
-    return level, (noise + math.log(noise_product)) / noises + _LOG_BIAS if noises > 3 else level, noises
+    return level, (noise + math.log(noise_product)) / noises + _LOG_BIAS if noises > 3 else level, noises, largest
+
+
+@kernel
+def _measure(
+    vis: NDArray[np.complex64], mask: Booleans, rows: Indices, p: int, samples: int
+) -> tuple[float, float, int]:
+    """The logs of the level and the noise in about so many channels of each row, and the channels behind the noise."""
+    most = np.inf
+    for _ in range(_ROUNDS):
+        level, noise, count, largest = _means(vis, mask, rows, p, samples, most)
+        most = _OUTLIER * math.exp(level)
+        if not largest > most:
+            break
+    return level, noise, count
 
 
 @kernel

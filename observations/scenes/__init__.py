@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from observations.scenes import hera, mixed, varied
+from observations.scenes import faults, hera, mixed, shapes, varied
 from observations.scenes.mixed import Scene
 from observations.scenes.varied import CLEAN, FLAGGED, Annotated
 from spikeflag_base.extras import require
@@ -16,6 +16,8 @@ KINDS = {
     "varied": varied.scene,
     "hera-varied": hera.varied_scene,
     "plain": varied.plain_scene,
+    "shapes": shapes.scene,
+    "faults": faults.scene,
 }
 SPLITS = ("train", "validation", "test")
 MAX_SAMPLES = 2**26  # in one scene

@@ -73,7 +73,7 @@ KINDS: dict[Kind, tuple[float, float]] = {
     spell: (0.8, 0.35),
 }
 HELD_OUT_KINDS: dict[Kind, tuple[float, float]] = dict.fromkeys(interference.HELD_OUT_KINDS, (1.0, 1.5))
-_REACHES = {"all": 0.54, "near": 0.16, "fading": 0.05, "antenna": 0.16, "baseline": 0.09}
+_REACHES = {"all": 0.5, "near": 0.2, "fading": 0.05, "antenna": 0.16, "baseline": 0.09}
 
 
 def _amplitude(rng: np.random.Generator, faintest: float) -> float:
@@ -187,7 +187,7 @@ def draw(
     antennas = antennas or int(
         between(rng, *[(4, 12), (12, 20), (0.55 * most, most + 1)][rng.choice(3, p=[0.48, 0.36, 0.16])])
     )
-    polarisations = polarisations or int(rng.choice([1, 2, 4], p=[0.12, 0.28, 0.6]))
+    polarisations = polarisations or int(rng.choice([1, 2, 4], p=[0.1, 0.35, 0.55]))
     if antennas < 4 or (count := times * channels * polarisations * antennas * (antennas - 1) // 2) > MAX_VISIBILITIES:
         size = f"{antennas} antennas" if antennas < 4 else f"{count:,} visibilities"
         raise ValueError(

@@ -168,6 +168,14 @@ def calls(rng: np.random.Generator, times: int, channels: int) -> Envelope:
     return envelope
 
 
+def messages(rng: np.random.Generator, times: int, channels: int) -> Envelope:
+    """A data link: one band, on for a few integrations at a time, each time at another strength."""
+    on, usual = np.zeros(times, np.float32), strength(rng, 1.5)
+    for start in rng.integers(times, size=1 + rng.poisson(times / between(rng, 30, 200))):
+        on[start : start + round(between(rng, 2, 24))] = usual * between(rng, 1, 4)
+    return np.outer(on, profile(rng, channels, between(rng, 3, max(min(channels / 4, 48), 3))))
+
+
 def wobble(rng: np.random.Generator, times: int, channels: int) -> Envelope:
     """A tone whose frequency swings to and fro."""
     swing = rng.uniform(3, 20) * np.sin(2 * np.pi * (np.arange(times) / rng.uniform(30, 150) + rng.random()))
@@ -202,6 +210,7 @@ VARIED_KINDS = {kind: mean * 0.6 for kind, mean in TRAINING_KINDS.items()} | {
     crowd: 0.3,
     satellite: 1.2,
     calls: 1.5,
+    messages: 0.4,
     drift: 0.9,
 }
 # No bundled model has been trained or tuned on these.

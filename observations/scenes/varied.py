@@ -10,9 +10,15 @@ from observations.scenes.mixed import RAYLEIGH_DEVIATION, Scene, smooth_curve, w
 from spikeflag_base.arrays import Booleans, Bytes, Doubles, Floats
 
 # A sample's label. `UNSCORED` ones could fairly go either way, and `SKY` is clean data that is worth more.
-CLEAN, FLAGGED, UNSCORED, SKY = np.arange(4, dtype=np.uint8)
+# `STRONG` is interference that does harm if even a little of it is missed.
+CLEAN, FLAGGED, UNSCORED, SKY, STRONG = np.arange(5, dtype=np.uint8)
+_STRONG = 8  # deviations
 _LINES_HZ = (1420.406e6, 1420.406e6, 1665.402e6, 6668.519e6, 22235.08e6)
 _LEAST = 24  # rows and channels; a smaller scene is cut from one of this size
+
+
+def is_flagged(labels: Bytes) -> Booleans:
+    return np.asarray((labels == FLAGGED) | (labels == STRONG))
 
 
 class Annotated(NamedTuple):
@@ -32,6 +38,7 @@ class _Canvas:
         kinds = interference.VARIED_KINDS if rng.random() < 0.85 else {}
         if timed:  # a tone that drifts by channels in a millisecond would be a sweep
             kinds = {kind: mean for kind, mean in kinds.items() if kind != interference.drift}
+            kinds |= {interference.messages: 1.2, interference.packets: 0.5} if kinds else {}
         envelope = interference.draw(rng, kinds, times, channels)
         if not steady:
             self.image = (mixed.total_power if in_power else mixed.cross_correlation)(rng, envelope)
@@ -45,7 +52,7 @@ class _Canvas:
             self.image = np.hypot(white_noise(rng, times, channels) + source, white_noise(rng, times, channels))
             self.image = self._with(envelope * np.float32(2**0.5)) * np.float32(1 if source else 1.53)
         self.level = float(np.median(self.image[:: times // 12, :: channels // 12]))
-        self.labels = (envelope > 0).astype(np.uint8)
+        self.labels, self.strong = (envelope > 0).astype(np.uint8), envelope > _STRONG
 
     def _with(self, added: Floats) -> Floats:
         """The image with a signal whose power adds, or whose phase is random."""
@@ -70,6 +77,7 @@ class _Canvas:
         self.image = self._with(added)
         self.mark(envelope > 0.4, UNSCORED)
         self.mark(envelope > least, FLAGGED)
+        self.strong |= envelope > _STRONG
 
     def shine(self, heights: Floats) -> None:
         """The sky adds to the noise as it adds to the power."""
@@ -100,10 +108,9 @@ def _dip(canvas: _Canvas) -> None:
     elif style < 0.62:
         where = np.zeros((times, channels), np.float32)
         for _ in range(rng.integers(1, 5)):
-            where += np.outer(
-                span(rng, times, between(rng, 1, 5)), span(rng, channels, between(rng, 16, channels + 16))
-            )
-        depth = between(rng, 1.5, 30) / canvas.level
+            width = span(rng, channels, between(rng, 16, channels + 16)) if rng.random() < 0.6 else np.ones(channels)
+            where += np.outer(span(rng, times, between(rng, 1, 5)), width)
+        depth = between(rng, 1.5, 60) / canvas.level
     else:
         width = span(rng, channels, rng.uniform(0.2, 1) * channels) if rng.random() < 0.25 else np.ones(channels)
         where = np.outer(
@@ -115,14 +122,18 @@ def _dip(canvas: _Canvas) -> None:
     lowered = canvas.image[where] * np.float32(1 - min(depth, 1))
     canvas.image[where] = np.abs(lowered + min(depth * (2 - depth), 1) ** 0.5 * white_noise(rng, len(lowered))) + 1e-3
     canvas.mark(where, FLAGGED)
+    canvas.strong |= where & (depth * canvas.level > _STRONG)
 
 
 def _gain_step(canvas: _Canvas) -> None:
     rng = canvas.rng
     t, size = rng.integers(canvas.times), between(rng, 0.01, 0.85) * rng.choice([-1, 1])
     spread = 1 + rng.choice([0, 0, 0.05]) * smooth_curve(rng, canvas.channels, between(rng, 20, 200))
-    canvas.image[t:] *= np.exp(size * spread).astype(np.float32)
+    lasts = round(between(rng, 12, 150)) if rng.random() < 0.3 else canvas.times
+    canvas.image[t : t + lasts] *= np.exp(size * spread).astype(np.float32)
     after = np.arange(canvas.times)[:, None] - t + np.zeros(canvas.channels, int)
+    canvas.mark((after >= lasts) & (after < lasts + 4), UNSCORED)
+    canvas.mark((after >= lasts) & (after < lasts + 24), SKY)
     canvas.mark((after >= 0) & (after < (4 if canvas.level > 8 else 16)), UNSCORED)
     canvas.mark((after >= 0) & (after < 24), SKY)
 
@@ -218,9 +229,12 @@ def annotated(rng: np.random.Generator, times: int, channels: int) -> Annotated:
     if channels >= _LEAST and theme != "wander" and (theme == "wide" or rng.random() < 0.05):
         for _ in range(1 + (rng.random() < 0.2)):
             _wide_band(canvas)
+    if few_bits and rng.random() < 0.6:  # a few bits hide much of a burst, so there is more to learn
+        rows = sum(span(rng, canvas.times, between(rng, 1, 5)) for _ in range(1 + canvas.times // 100))
+        canvas.transmit(np.outer(rows, np.full(canvas.channels, between(rng, 3, 100), np.float32)))
     if channels < _LEAST:  # so few samples would seldom hold a blip
         blips = rng.random(canvas.image.shape) < between(rng, 0.002, 0.03)
-        canvas.transmit(blips * np.float32(between(rng, 8, 1e5)))
+        canvas.transmit(blips * np.float32(between(rng, 8, rng.choice([80, 1e5]))))
     if theme == "wander":
         for _ in range(rng.integers(1, 3)):
             _wander(canvas)
@@ -229,6 +243,7 @@ def annotated(rng: np.random.Generator, times: int, channels: int) -> Annotated:
             _gain_step(canvas)
     flagged = canvas.labels == FLAGGED  # what lies right beside interference is the hardest to keep
     canvas.mark(np.roll(flagged, 1, 1) | np.roll(flagged, -1, 1), SKY)
+    canvas.labels[flagged & canvas.strong] = STRONG
     if few_bits:
         image = _quantised(canvas)
     elif theme == "sun" and rng.random() < 0.5:  # spectrometers for the Sun record whole numbers
@@ -251,7 +266,7 @@ def annotated(rng: np.random.Generator, times: int, channels: int) -> Annotated:
 def scene(rng: np.random.Generator, times: int, channels: int) -> Scene:
     """(time, frequency) amplitudes, and the mask of interference and lost samples."""
     image, labels, _, _ = annotated(rng, times, channels)
-    return image, (labels == FLAGGED) | np.isnan(image)
+    return image, is_flagged(labels) | np.isnan(image)
 
 
 def plain_scene(rng: np.random.Generator, times: int, channels: int) -> Scene:

@@ -5,16 +5,16 @@ The loaders of the two published .mat sets follow their descriptions, and have b
 
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from observations.damage import blaming
 from observations.sets.columns import read_columns
+from spikeflag_base.arrays import Array
 from spikeflag_base.extras import require
 
-Epochs = tuple[NDArray[np.float32], NDArray[np.int64], dict[str, Any]]  # with what holds for each, or for all
+Epochs = tuple[NDArray[np.float32], NDArray[np.int64], dict[str, Array | str]]  # with what holds for each, or for all
 DAMAGED_UV = 100.0
 MUSE_HZ, MUSE_EPOCH, MUSE_STRIDE = 256, 208, 4
 MUSE_RANGE_UV = 2000.0  # beyond what the headband can record; such a value would ring through the filter
@@ -23,7 +23,7 @@ BNCI_HZ, BNCI_EPOCH, BNCI_STIMULI = 50, 36, 10
 BNCI_CHANNELS = ("P9", "P7", "P3", "Pz", "P4", "P8", "P10", "PO7", "PO3", "PO4", "PO8", "Oz", "Iz", "Cz")
 
 
-def _band(signal: NDArray[Any], low: float, high: float, rate: float, axis: int) -> NDArray[Any]:
+def _band(signal: Array, low: float, high: float, rate: float, axis: int) -> Array:
     """A zero-phase Butterworth band-pass. Lost samples are bridged by a line, so that they spoil no others."""
     require("filtering EEG", "scipy")
     from scipy.signal import butter, sosfiltfilt
@@ -36,25 +36,25 @@ def _band(signal: NDArray[Any], low: float, high: float, rate: float, axis: int)
     return np.asarray(sosfiltfilt(butter(4, (low, high), "bandpass", fs=rate, output="sos"), whole, axis))
 
 
-def _undamaged(epochs: NDArray[Any], labels: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+def _undamaged(epochs: Array, labels: Array) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
     kept = np.abs(epochs).max((1, 2)) <= DAMAGED_UV
     return epochs[kept].astype(np.float32), labels[kept].astype(np.int64)
 
 
-def _mat(path: Path) -> dict[str, Any]:
+def _mat(path: Path) -> dict[str, Array]:
     require(f"reading {path}", "scipy")
     from scipy.io import loadmat
 
     return dict(loadmat(path, simplify_cells=True))
 
 
-def _guess_the_number(contents: dict[str, Any]) -> Epochs:
+def _guess_the_number(contents: dict[str, Array]) -> Epochs:
     """(3, 1200) epochs at 1 kHz."""
     others, targets = (contents[key].reshape(-1, 3, 1200) for key in ("allNonTargetData", "allTargetData"))
     return *_undamaged(np.concatenate([others, targets]), np.repeat([0, 1], [len(others), len(targets)])), {}
 
 
-def _attention_shifts(path: Path, contents: dict[str, Any]) -> Epochs:
+def _attention_shifts(path: Path, contents: dict[str, Array]) -> Epochs:
     """One subject of BNCI 002-2020: each trial is (stimulus, channel, time)."""
     from scipy.signal import resample_poly
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from observations.formats import open_observation
 from observations.samples import in_time_order
@@ -13,16 +12,16 @@ from observations.sets import published
 from observations.streams import Joined
 from observations.table import Flags
 from spikeflag_base import outputs
-from spikeflag_base.arrays import MAX_LOADED_BYTES, load_member
+from spikeflag_base.arrays import MAX_LOADED_BYTES, Array, load_member
 
-Image = tuple[NDArray[Any], Flags]
+Image = tuple[Array, Flags]
 SET = outputs.npz("a simulated set")
 
 
 class Group(NamedTuple):
     """Images that belong together, as a baseline's polarisations do. No split may part groups with the same key."""
 
-    key: tuple[Any, ...]
+    key: tuple[object, ...]
     images: list[Image]
 
 

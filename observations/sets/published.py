@@ -9,16 +9,15 @@ import hashlib
 import pickle
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
 from observations.damage import blaming
 from observations.stamps import check_format, stamp
 from observations.table import Flags
 from spikeflag_base import hdf5
+from spikeflag_base.arrays import Array
 from spikeflag_base.files import atomic, check_exists
 
 FORMAT, FORMAT_VERSION = "a spikeflag labelled set", 1
@@ -27,7 +26,7 @@ MAX_BYTES = 16 << 30  # a pickle can only be loaded whole
 
 
 class _ArraysOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         allowed = {
             "numpy.ndarray": np.ndarray,
             "numpy.dtype": np.dtype,
@@ -40,7 +39,7 @@ class _ArraysOnly(pickle.Unpickler):
         return allowed[wanted]
 
 
-def _unpickled(path: Path) -> list[NDArray[Any]]:
+def _unpickled(path: Path) -> list[Array]:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than 16 GiB, and a pickle can only be loaded whole; split it")
     with blaming(path), path.open("rb") as file:
@@ -83,7 +82,7 @@ def is_published(path: Path) -> bool:
     return path.name.lower().endswith((".pkl", SUFFIX))
 
 
-def images(path: Path, split: str) -> Iterator[tuple[NDArray[Any], Flags]]:
+def images(path: Path, split: str) -> Iterator[tuple[Array, Flags]]:
     """From the pickle, or from its converted form alone."""
     check_exists(path)
     path = path if path.name.lower().endswith(SUFFIX) else _converted(path)

@@ -33,6 +33,7 @@ class Band(NamedTuple):
     cross: Booleans  # for each polarisation, whether it is a cross hand
     protected: Booleans  # the channels that get no detections
     axes: Axes
+    apart: bool = False  # whether it is one of several polarisations that are each judged on their own
 
     @property
     def rows_at_once(self) -> int:
@@ -50,7 +51,7 @@ class Band(NamedTuple):
 
         That is so where no polarisation is free of the sky: without cross hands, or where it outshines the noise.
         """
-        return not self.cross.any() or is_outshone(vis, mask)
+        return self.apart or not self.cross.any() or is_outshone(vis, mask)
 
     def new_sums(self, times: int) -> Sums:
         return Sums(times, len(self.baselines.antennas), self.channels, self.cross)

@@ -79,8 +79,9 @@ def arrays_of(detector: ArrayDetector, table: Joined, spectrum: Spectrum, select
 def _lanes(table: Table, spectrum: Spectrum, grid: Grid, windows: list[Window]) -> list[Lane]:
     cross = cross_hands(polarisation_names(table), table.polarisations)
     hands = [slice(None)] if spectrum.together else [slice(p, p + 1) for p in range(table.polarisations)]
+    apart = len(hands) > 1
     return [
-        Lane(window, own, Band(grid.baselines, len(protected), cross[own], protected, spectrum.axes_of(window)))
+        Lane(window, own, Band(grid.baselines, len(protected), cross[own], protected, spectrum.axes_of(window), apart))
         for window in windows
         for protected in [spectrum.protected[window]]
         for own in hands

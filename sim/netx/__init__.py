@@ -20,7 +20,7 @@ from spikeflag_base.names import locate
 
 __all__ = ["BUNDLED", "GROUP", "MAX_VALUES", "opened", "read", "read_value", "why_not_plain", "write"]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BUNDLED = Path(__file__).parent.with_name("models")
 _LFS_POINTER = b"version https://git-lfs"
 

@@ -10,6 +10,8 @@ from export.options import Rate, Smoothing
 from spikeflag_base import terminal
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from train.recipe import Recipe
 
 RecipeArgument = Annotated[str, Argument(metavar="RECIPE", help="A TOML file, or a bundled recipe's name.")]
@@ -106,7 +108,7 @@ def train(
     with terminal.progress("training", chosen.training.steps) as update:
         record = loop.train(chosen, output, lambda step, loss: update(step, f"loss {loss:.4f}"), device)
 
-    def show(figures: dict[str, Any], console: Any) -> None:
+    def show(figures: dict[str, Any], console: "Console") -> None:
         news = "Nothing to train: {checkpoint} was finished" if "already_finished" in figures else "Wrote {checkpoint}"
         where = {"cuda": "on the GPU", "interpreter": "in Triton's interpreter"}.get(figures["device"], "on the CPU")
         console.print((news + " after {steps:,} steps in {seconds:.0f} s ").format(**figures) + f"{where}.")
@@ -148,7 +150,7 @@ def tune(
             chosen, study, output, objective or [], trials, workers, chip, lambda n: update(n, "trials")
         )
 
-    def show(figures: dict[str, Any], console: Any) -> None:
+    def show(figures: dict[str, Any], console: "Console") -> None:
         console.print("{complete} trials complete, {pruned} pruned. Wrote {recipe} and {plot}".format(**figures))
         for title, values in ("Best", figures["best"]), (f"Validation, {figures['backend']}", figures["validation"]):
             console.print(f"{title}: " + ", ".join(f"{name} {value:.4g}" for name, value in values.items()))

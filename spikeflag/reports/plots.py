@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 OLD, NEW = "#9aa0a6", "#d7263d"
 _DPI = 150
+Trials = list[list[float]]
 
 
 def new_figure(height: float, columns: int = 1, rows: int = 1, **options: Any) -> tuple[Figure, Any]:
@@ -25,7 +26,7 @@ def as_uri(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def trade_off(objectives: list[str], trials: Any, front: Any, best: Any) -> Figure:
+def trade_off(objectives: list[str], trials: Trials, front: Trials, best: Trials) -> Figure:
     """The first objective against each other one. Each set of trials is (trial, objective)."""
     figure, axes = new_figure(3.6, max(len(objectives) - 1, 1), squeeze=False, sharey=True)
     names = [name.replace("energy_j", "estimated energy for each exposure (J)") for name in objectives]

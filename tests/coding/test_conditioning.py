@@ -6,10 +6,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coding.bands import Bands
-from coding.conditioning import faint, gain, saturation, scores, spectrum, state, sweeps, tracker, wander, wide_bands
+from coding.conditioning import (
+    faint,
+    gain,
+    past,
+    saturation,
+    scores,
+    spectrum,
+    state,
+    sweeps,
+    tracker,
+    wander,
+    wide_bands,
+)
 from coding.conditioning.axes import Axes, known_lines
 from coding.conditioning.reference import faint as plain_faint
 from coding.conditioning.reference import gain as plain_gain
+from coding.conditioning.reference import past as plain_past
 from coding.conditioning.reference import saturation as plain_saturation
 from coding.conditioning.reference import scores as plain_scores
 from coding.conditioning.reference import spectrum as plain_spectrum
@@ -33,7 +46,8 @@ NAMES = {int(row): name for name, row in ROWS.items()}
 
 def stream(index, times=48):
     scene = annotated("varied", "validation", 5, index, times, WIDTHS[index % len(WIDTHS)])
-    return scene.image, Axes(scene.frequencies, scene.integration)
+    hydrogen = 1418e6 + 1e5 * np.arange(scene.image.shape[1])
+    return scene.image, Axes(hydrogen if index % 4 == 3 else scene.frequencies, scene.integration)
 
 
 def padded(rows):
@@ -80,7 +94,7 @@ class Lockstep:
 IN_DATA_UNITS = {
     "LEVEL", "SLOPE", "NOISE", "FIT", "ROUGHNESS", "BACKGROUND", "BACKGROUND_ERROR", "TO_BACKGROUND", "TO_NEIGHBOURS",
     "TO_BASELINE", "RAISED", "RAISED_SPREAD", "DEVIATION", "NOISE_FLOOR", "SAMPLE", "BLOCK_SUM", "LONG_LEVEL",
-    "BAND_BASE", "PREVIOUS", "QUANTUM", "CONTINUUM", "TOP",
+    "BAND_BASE", "PREVIOUS", "QUANTUM", "CONTINUUM", "TOP", "MOVED", "COMMON_SLOPE", "EARLIER",
 }  # fmt: skip
 
 
@@ -93,6 +107,7 @@ def refresh(both, s, n, t, lone):
     for name in "odd_channels", "curvature", "raised_bands", "tracker_gains":
         both.run(s, n, getattr(spectrum, name), lambda c, name=name: getattr(plain_spectrum, name)(c, P), n, RECORD)
     both.run(s, n, spectrum.settle, plain_spectrum.settle, n)
+    both.run(s, n, past.follow, lambda c: plain_past.follow(c, P), n, RECORD)
     both.run(s, n, wide_bands.find, lambda c: plain_wide_bands.find(c, P), n, wide_bands.new_cells(), True, RECORD)
     both.run(s, n, wide_bands.score, lambda c: plain_wide_bands.score(c, t), n, t)
     both.run(s, n, saturation.find_top, plain_saturation.find_top, n, True)
@@ -112,6 +127,7 @@ def observe(both, s, x, row, t, quantised, freedom):
     stage = plain_tracker.learn_noise
     both.run(s, n, tracker.learn_noise, lambda c: stage(c, x, t, freedom, P), row, n, t, freedom, RECORD)
     both.run(s, n, scores.score, lambda c: plain_scores.score(c, t - 4, P), n, t + state.RING - 4, RECORD)
+    both.run(s, n, past.score_part, lambda c: plain_past.score(c, t - 4), 0, n, t + state.RING - 4, s, HALO)
 
 
 def started(image, axes):
@@ -137,7 +153,13 @@ def test_the_tracker_spectrum_and_scores_equal_their_stages():
                 tracker.observe(s, row, n, t, quantised, np.float32(1), RECORD)
                 scores.score(s, n, t + state.RING - 4, RECORD)
     both.assert_equal(
-        "find: band_height", "continuum: line", "level_shifts: SHIFTS", "follow: LONG_LEVEL", "follow: faint"
+        "find: band_height",
+        "continuum: line",
+        "level_shifts: SHIFTS",
+        "follow: LONG_LEVEL",
+        "follow: faint",
+        "follow: rise",
+        "score_part: past_mean",
     )
 
 
@@ -145,6 +167,7 @@ def test_the_tracker_spectrum_and_scores_equal_their_stages():
 def test_the_common_mode_equals_its_stage(channels):
     rng, t = np.random.default_rng(channels), np.arange(120)[:, None]
     gains = (1 + 0.2 * (t >= 20)) * (1 + 0.5 * np.exp(-(((t - 60) / 6) ** 2))) * (1 + 3 * (abs(t - 40) < 2))
+    gains /= 1 + 0.2 * (t >= 108)
     image = np.float32(
         gains * np.linspace(1, 2, channels) * (50 + rng.normal(size=(120, channels)) * (1 + 2 * (abs(t - 92) < 10)))
     )

@@ -92,7 +92,25 @@ def test_stitching_puts_each_sample_back(times, channels):
     coding = Patches(normalise=False, rows=8, channels=8, low=0.2, high=1.5)
     image, codec = np.random.default_rng(times).gamma(1, size=(times, channels)).astype("f4"), coding.codec(channels)
     pieces = [codec.decode(piece) for piece in np.array_split(codec.push(image, True), 3)]
-    assert np.array_equal(np.concatenate(pieces), coding.codec(channels).intensities(image) > 0.375)
+    assert np.array_equal(np.concatenate(pieces), coding.intensities(image) > 0.375)
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(1, 9))
+def test_a_tracked_background_gives_the_same_spikes_in_any_pieces(times, channels, pieces):
+    coding = Patches(rows=8, channels=8, low=0.5, high=2.5, normalised_share=0.75, tracker={})
+    image = np.random.default_rng(times).gamma(1, size=(times, channels)).astype("f4")
+    codec, whole = coding.codec(channels), coding.codec(channels).push(image, True)
+    live = [codec.push(rows) for rows in np.array_split(image, pieces)] + [codec.push(image[:0], True)]
+    assert np.array_equal(np.concatenate(live), whole)
+    assert np.array_equal(coding.codec(channels, times).push(np.tile(image, (2, 1)), True), np.tile(whole, (2, 1)))
+    assert np.array_equal(codec.decode(whole), coding.intensities(image) > 0.375)
+
+
+def test_stations_side_by_side_stay_in_view_under_a_share_of_normalisation():
+    image = np.random.default_rng(0).normal(100, 1, (64, 256)).astype("f4")
+    image[:, 100:112] += 300
+    x = Patches(low=1, high=2.5, normalised_share=0.75, tracker={}).intensities(image)
+    assert x[:, 100:112].min() == 0.75 and x[:, :90].mean() < 0.02
 
 
 def test_an_installed_package_adds_a_scheme(tmp_path, monkeypatch):

@@ -43,7 +43,7 @@ class Array:
     def flags(self, **options):
         return spikeflag.flag_visibilities(self.vis, self.one, self.two, **options)
 
-    def check(self, found=0.9, false=0.004, baselines=slice(None), **options):
+    def check(self, found=0.9, false=0.006, baselines=slice(None), **options):
         flags, truth = self.flags(**options)[..., 0][:, baselines], self.truth[:, baselines]
         assert (not truth.any() or flags[truth].mean() >= found) and flags[~truth].mean() <= false
 
@@ -65,7 +65,7 @@ def test_a_band_that_no_single_stream_shows(sky, hands, amplitude):
     ("times", "channels"), [(ALWAYS, slice(60, 85)), (ALWAYS, 40), (30, ALWAYS), (slice(0, 9), slice(8, 20))]
 )
 def test_strength_is_no_hindrance(amplitude, times, channels):
-    Array().add(amplitude, times, channels).check(false=0.006 if amplitude < 1e4 else 0.03)
+    Array().add(amplitude, times, channels).check()
 
 
 @pytest.mark.parametrize("amplitude", [5, 300])

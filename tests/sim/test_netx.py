@@ -140,7 +140,7 @@ def test_a_huge_declared_array_is_refused_before_it_is_read(path):
 def test_foreign_cut_and_newer_files_are_refused(path):
     whole = path.read_bytes()
     with h5py.File(path, "r+") as handle:
-        handle["spikeflag"].attrs["format_version"] = 3
+        handle["spikeflag"].attrs["format_version"] = 4
     with pytest.raises(ValueError, match="upgrade spikeflag"):
         sim.load(path)
     path.write_bytes(whole[:3000])

@@ -59,8 +59,10 @@ def test_a_one_stream_model_and_separate_polarisations_keep_their_meaning(cli, a
     assert cli.json("flag", write(array), "--model", "default", "-o", "alone.npy")["model"] == "default"
     assert np.load("alone.npy")[rows_of(array.truth)].mean() < 0.5
     cli("flag", "a.ms", "--separate-polarisations", "-o", "apart.npy")
-    apart = np.load("apart.npy").reshape(array.vis.shape)[40, :, 80:90]
-    assert apart[..., 0].mean() > 0.9 and apart[..., 1:].mean() < 0.05
+    apart = np.load("apart.npy").reshape(array.vis.shape)
+    assert apart[40, :, 80:90, 0].mean() > 0.9 and apart[40, :, 80:90, 1:].mean() < 0.05
+    axes = {"frequencies": made.band(112), "integration": 10.0}
+    assert np.array_equal(apart, array.flags(separate_polarisations=True, **axes))
 
 
 def test_the_report_names_the_antennas_that_saw_an_event(cli):

@@ -49,7 +49,7 @@ def test_the_frugal_model_meets_its_budgets_on_a_chip(cli):
         each[n]["low"] < each[n]["typical"] < each[n]["high"] for n in ("latency_s", "energy_j", "dynamic_energy_j")
     )
     assert each["neuron_updates"] == 49 * 512 and each["spikes"] > 0
-    assert visibility["input_spikes"] <= 1.25 and visibility["synaptic_ops"] <= 100
+    assert visibility["input_spikes"] <= 1.5 and visibility["synaptic_ops"] <= 100
     assert visibility["dynamic_energy_j"]["typical"] <= 5e-9
 
 

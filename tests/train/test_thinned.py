@@ -34,7 +34,9 @@ def case(seed):
 
 def gradient(network, result, pull):
     loss = (result.margin.reshape(pull.shape) * pull).mean() + sum(0.3 * spikes.mean() for spikes in result.spikes[:-1])
-    return torch.cat([g.flatten() for g in torch.autograd.grad(loss, [p for p in network.parameters() if p.requires_grad])])
+    return torch.cat(
+        [g.flatten() for g in torch.autograd.grad(loss, [p for p in network.parameters() if p.requires_grad])]
+    )
 
 
 def general(network, words):
@@ -58,6 +60,8 @@ def test_thinned_gradients_are_right_on_average():
     assert 0 < (found.mean(0) - wanted).norm() < 0.12 * (found - wanted).norm(dim=1).mean()
 
 
-def test_thinning_is_refused_for_other_networks():
-    with pytest.raises(ValueError, match="thinning is for spiking detectors"):
-        load_recipe("paper-latency").changed(training={"thinning": 1})
+def test_only_spiking_detectors_are_thinned():
+    default = load_recipe("default")
+    leaky = [layer.model_dump() | {"voltage_decay": 0.5} for layer in default.layers]
+    assert default.thins and not default.changed(spiking=False).thins and not default.changed(layers=leaky).thins
+    assert not load_recipe("paper-latency").changed(training={"thinning": 1}).thins

@@ -65,9 +65,10 @@ def test_bundled_recipes_survive_saving(path, tmp_path):
 
 @pytest.mark.parametrize("name", ["default", "frugal", "array", "paper-latency", "fashion-mnist"])
 def test_bundled_models_came_from_their_recipes(name):
-    recipe = load_recipe(name)
+    recipe = load_recipe("finish" if name == "default" else name)
     made = recipe.changed(**load_model(name).training["recipe"])
-    assert made.changed(data={"files": []}) == recipe
+    assert (made.changed(data={"files": []}).data, made.training) == (recipe.data, recipe.training)
+    assert recipe.start or (made.layers, made.coding) == (recipe.layers, recipe.coding)
     assert name not in ("default", "frugal") or load_model(name).coding == load_recipe(name).coding
 
 

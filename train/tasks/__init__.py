@@ -1,5 +1,6 @@
 """A task is what a recipe's network is for: its data, its loss and its score. The loop knows no more than this."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -33,7 +34,6 @@ class Task(Protocol):
 
 
 def task_for(recipe: Recipe) -> Task:
-    tasks: dict[str, Any] = {"bands": BandsTask, "patches": PatchesTask, "pooled": ArrayTask}
+    tasks: dict[str, Callable[[Recipe], Task]] = {"bands": BandsTask, "patches": PatchesTask, "pooled": ArrayTask}
     tasks |= {"classes": classes_or_sequences, "sequences": SequencesTask}
-    task: Task = tasks[recipe.coding.kind](recipe)
-    return task
+    return tasks[recipe.coding.kind](recipe)

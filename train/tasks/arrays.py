@@ -99,13 +99,14 @@ class ArrayTask:
         examples, (times, channels), count = self._split(split), self._recipe.data.crop, self._recipe.training.batch
         words = np.zeros((times, count, channels, self.coding.wires // 64), np.uint64)
         labels = np.zeros((times, count, channels, 2), np.uint8)
-        for k, number in enumerate(rng.integers(len(examples), size=count)):
-            example, size = examples[number], examples[number].labels.shape[:2]
-            at_edge = len(example.edges) and rng.random() < _EDGE_SHARE
-            centre = divmod(rng.choice(example.edges) if at_edge else rng.integers(np.prod(size)), size[1])
+        for k, (which, style, place, early, low) in enumerate(rng.random((count, 5)).tolist()):
+            example = examples[int(which * len(examples))]
+            (rows, width, _), at_edge = example.labels.shape, len(example.edges) and style < _EDGE_SHARE
+            places = example.edges if at_edge else range(rows * width)
+            t, f = divmod(int(places[int(place * len(places))]), width)
             t, f = (
-                max(min(at - rng.integers(crop), whole - crop), 0)
-                for at, crop, whole in zip(centre, (times, channels), size, strict=True)
+                max(min(t - int(early * times), rows - times), 0),
+                max(min(f - int(low * channels), width - channels), 0),
             )
             for into, source in (words, example.words), (labels, example.labels):
                 piece = source[t : t + times, f : f + channels]

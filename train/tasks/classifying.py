@@ -15,7 +15,7 @@ from observations.scores import class_summary
 from observations.sets.classified import Classified, load_classified
 from sim.direct import sample_scores
 from sim.network import Network
-from spikeflag_base.arrays import Indices
+from spikeflag_base.arrays import Array, Indices
 from train.baselines import Baseline
 from train.fused import Pass
 from train.recipe import Data, Recipe
@@ -63,7 +63,9 @@ class ClassifyingTask:
     `teacher` has logits for each training sample, to learn from in place of its label. Rare classes weigh more.
     """
 
-    def __init__(self, recipe: Recipe, parts: tuple[Classified, Classified] | None = None, teacher: Any = None) -> None:
+    def __init__(
+        self, recipe: Recipe, parts: tuple[Classified, Classified] | None = None, teacher: Array | None = None
+    ) -> None:
         assert isinstance(recipe.coding, Classes)
         parts = parts or split(load_data(recipe.data), recipe)
         coding, classes = recipe.coding, max(int(part.labels.max()) for part in parts) + 1
@@ -85,7 +87,7 @@ class ClassifyingTask:
         reaches = shift if split == "train" and part.samples.ndim == 4 and any(shift) else ()
         return np.stack([rng.integers(size, size=count) for size in (len(part), *(2 * reach + 1 for reach in reaches))])
 
-    def _varied(self, samples: NDArray[Any], moves: list[Indices]) -> NDArray[Any]:
+    def _varied(self, samples: Array, moves: list[Indices]) -> Array:
         data, count = self._recipe.data, len(samples)
         if moves:
             padded = np.pad(samples, [(0, 0), (0, 0), *((reach, reach) for reach in data.shift)])
@@ -96,7 +98,7 @@ class ClassifyingTask:
             samples[::2] = samples[::2, ..., ::-1]
         return samples
 
-    def batch(self, rng: np.random.Generator, split: str = "train") -> tuple[Any, Any]:
+    def batch(self, rng: np.random.Generator, split: str = "train") -> tuple[Array, Array]:
         part, training = self.parts[split], split == "train"
         chosen, *moves = self.draw(rng, split)
         samples = self._varied(part.samples[chosen], moves) if training else part.samples[chosen]
@@ -115,12 +117,12 @@ class ClassifyingTask:
         wanted = targets.softmax(1) if targets.ndim == 2 else targets
         return class_loss(logits, wanted, self._weights, self._recipe.training.label_smoothing)
 
-    def scores(self, network: Network | Baseline, samples: NDArray[Any]) -> NDArray[Any]:
+    def scores(self, network: Network | Baseline, samples: Array) -> Array:
         if isinstance(network, Baseline):
             return network.scores(samples)
         return sample_scores(self.coding, network, self.coding.checked(samples))
 
-    def examples(self) -> list[NDArray[Any]]:
+    def examples(self) -> list[Array]:
         return list(self.parts["validation"].samples[:_EXAMPLES])
 
     def reused_for(self, recipe: Recipe) -> "ClassifyingTask":

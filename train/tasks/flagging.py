@@ -18,7 +18,7 @@ from coding.conditioning.axes import Axes
 from coding.patches import Patches
 from coding.wires import Words, wires_of
 from observations import scenes
-from observations.scenes.varied import CLEAN, FLAGGED, SKY, UNSCORED, Annotated
+from observations.scenes.varied import CLEAN, FLAGGED, SKY, STRONG, UNSCORED, Annotated, is_flagged
 from observations.scores import Curve
 from observations.sets.labelled import Image, labelled_groups
 from sim.direct import image_scores
@@ -31,6 +31,7 @@ from train.tasks.crops import Crops, Example
 
 MAX_SAMPLES = 2**28  # held in memory; of files with more, a seeded share of the baselines or images is used
 SKY_WEIGHT = 2.0  # a false alarm on a signal from the sky costs so many on noise
+STRONG_WEIGHT = 2.5  # and a miss of strong interference so many of any other
 _FITTED_ON = 32  # images
 Same = TypeVar("Same", bound="FlaggingTask")
 
@@ -88,8 +89,8 @@ class FlaggingTask:
 
     def costs(self, labels: Bytes) -> Floats:
         """What a mistake on each sample costs, in misses."""
-        each, false_alarm = np.zeros(4, np.float32), self._recipe.training.false_alarm_weight
-        each[[FLAGGED, CLEAN, SKY]] = 1, false_alarm, false_alarm * SKY_WEIGHT
+        each, false_alarm = np.zeros(STRONG + 1, np.float32), self._recipe.training.false_alarm_weight
+        each[[FLAGGED, STRONG, CLEAN, SKY]] = 1, STRONG_WEIGHT, false_alarm, false_alarm * SKY_WEIGHT
         return each[labels]
 
     def loss(self, result: Pass, targets: torch.Tensor) -> torch.Tensor:
@@ -105,7 +106,7 @@ class FlaggingTask:
         )
         for example in self._split("validation"):
             scored = example.labels != UNSCORED
-            curve.add(scorer(example.image, axes=axes_of(example))[scored], example.labels[scored] == FLAGGED)
+            curve.add(scorer(example.image, axes=axes_of(example))[scored], is_flagged(example.labels[scored]))
         return curve.summary() if spiking else curve.summary(curve.best_threshold) | {"threshold": curve.best_threshold}
 
     def examples(self) -> list[Array]:
@@ -139,7 +140,7 @@ class BandsTask(FlaggingTask):
     def packed(self, rng: np.random.Generator, split: str) -> tuple[Words, Floats]:
         """A batch whose spikes are (time, crop, frequency, word)."""
         words, labels, weights = self.crops(split).draw(rng, self._recipe.training.batch)
-        return words, np.stack([labels == FLAGGED, self.costs(labels) * weights[:, None]])
+        return words, np.stack([is_flagged(labels), self.costs(labels) * weights[:, None]])
 
     def batch(self, rng: np.random.Generator, split: str = "train") -> tuple[Array, Floats]:
         words, targets = self.packed(rng, split)
@@ -155,7 +156,7 @@ class PatchesTask(FlaggingTask):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         first = itertools.islice(self.images("train"), _FITTED_ON)
-        self.coding = self.coding.fitted((example.image, example.labels == FLAGGED) for example in first)
+        self.coding = self.coding.fitted((example.image, is_flagged(example.labels)) for example in first)
         self._patches: dict[str, tuple[Floats, Bytes]] = {}
 
     def _cut(self, values: Array, beyond: float) -> Array:
@@ -167,16 +168,16 @@ class PatchesTask(FlaggingTask):
     def batch(self, rng: np.random.Generator, split: str = "train") -> tuple[Array, Floats]:
         if split not in self._patches:
             cut = [
-                (self._cut(self.coding.codec(image.shape[1]).intensities(image), 0), self._cut(labels, UNSCORED))
+                (self._cut(self.coding.intensities(image), 0), self._cut(labels, UNSCORED))
                 for image, labels, _, _ in self._split(split)
             ]
             self._patches[split] = np.concatenate([x for x, _ in cut]), np.concatenate([labels for _, labels in cut])
         chosen = rng.integers(len(self._patches[split][0]), size=self._recipe.training.batch)
         x, labels = (values[chosen] for values in self._patches[split])
         if not self._recipe.spiking:
-            return x.reshape(-1, self.coding.channels), np.stack([labels == FLAGGED, self.costs(labels)])
+            return x.reshape(-1, self.coding.channels), np.stack([is_flagged(labels), self.costs(labels)])
         spikes = self.coding.spikes.encode(x, rng).reshape(len(x), -1, *self.coding.input_shape)
-        wanted = self.coding.spikes.target(labels == FLAGGED).astype(np.float32)
+        wanted = self.coding.spikes.target(is_flagged(labels)).astype(np.float32)
         costs = np.broadcast_to(self.costs(labels)[:, :, None, None], wanted.shape)
         return np.ascontiguousarray(spikes.swapaxes(0, 1)), np.stack([wanted, costs])
 

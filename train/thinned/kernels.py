@@ -45,7 +45,7 @@ def _list_spikes(fired: Halves, row: U, part: np.record, found: Array) -> U:
         for first in range(part.first_half, part.last_half, U(4)):
             word = U(0)
             for k in range(U(4)):
-                word |= U(np.uint16(fired[row, f, first + k])) << (k << U(4))
+                word |= U(U(np.uint16(fired[row, f, first + k])) << (k << U(4)))
             while word:
                 found[count, 0], found[count, 1] = f, lowest_bit(word) + ((first - part.first_half) << U(4))
                 count, word = count + U(1), word & (word - U(1))
@@ -132,4 +132,6 @@ def backward(
                 at, weights = origin + found[k, 0] * pitch, part.start + (found[k, 1] * part.length << U(4))
                 for j in range(part.length):
                     to = weights + (j << U(4))
-                    store(table.weights, to, load(table.weights, to) + load(errors, at + table.offsets[part.places + j]))
+                    store(
+                        table.weights, to, load(table.weights, to) + load(errors, at + table.offsets[part.places + j])
+                    )

@@ -15,7 +15,9 @@ from train.recipe import INPUT, LayerRecipe, wiring_of
 from train.thinned.kernels import Table
 
 # A population's neurons in a line and its 16-bit words of spikes; then its first row, their vectors, and its offsets.
-PART = np.dtype([(name, np.uint64) for name in ("first", "last", "first_half", "last_half", "start", "length", "places")])
+PART = np.dtype(
+    [(name, np.uint64) for name in ("first", "last", "first_half", "last_half", "start", "length", "places")]
+)
 
 
 class Link(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from coding.conditioning import state
 from spikeflag_base.arrays import Floats
 
-RINGS = ("z", "evidence", "box", "jump", "sample", "baseline", "shared")
+RINGS = ("z", "evidence", "box", "jump", "sample", "baseline", "over_past", "shared")
 
 
 class Channels:

@@ -9,9 +9,11 @@ from coding.conditioning.tuning import Tuning
 
 def follow(c: Channels, t: int, p: Tuning) -> None:
     z = c.z[np.arange(t - REFRESH, t) % RING]
-    usual = np.maximum(running_median(c.variance, 2) + 0.85, 1)
+    usual = np.maximum(running_median(c.variance, p.faint_stride) + p.faint_offset, p.faint_least_variance)
     step = p.faint_gain * np.minimum(z**2, 9).sum(0) * c.noise_ratio**2 / usual - p.faint_cost * (z != 0).sum(0)
     step[np.abs(z).max(0) > p.faint_outlier] = -4
     c.faint = np.clip(c.faint + step, 0, p.faint_cap)
-    c.pair_odds = np.clip(c.pair_odds + step + np.append(step[1:], -p.faint_cap), 0, p.faint_cap)
-    c.faint_pair = padded(c.pair_odds, [-1, 0]).max(0)
+    for odds, score, width in (c.pair_odds, c.faint_pair, 2), (c.four_odds, c.faint_four, 4):
+        steps = padded(step + p.faint_cap, range(width)) - p.faint_cap  # none runs off the end of the band
+        odds[:] = np.clip(odds + steps.sum(0), 0, p.faint_cap)
+        score[:] = padded(odds, range(1 - width, 1)).max(0)

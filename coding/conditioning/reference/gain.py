@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from coding.conditioning.gain import BRIGHT, DROPOUT_ROWS, GROWTH_ROWS, REGION, RISE_ROWS, STEP_ROWS, WHOLE
+from coding.conditioning.gain import BRIGHT, DROPOUT_ROWS, GROWTH_ROWS, MEMORY_ROWS, REGION, RISE_ROWS, STEP_ROWS, WHOLE
 from coding.conditioning.reference.channels import Channels
 from coding.conditioning.state import RING
 from coding.conditioning.tuning import Tuning
@@ -45,6 +45,17 @@ def _between(shares: Floats, channels: int) -> Floats:
     return np.asarray(shares[k] + np.clip((f - REGION / 2) / spacing - k, -beyond, 1 + beyond) * np.diff(shares)[k])
 
 
+def _returns(c: Channels, x: Floats, regions: np.recarray, band: np.record) -> bool:
+    """A sudden change that ends near the earlier levels is no event of its own."""
+    left = [centre(values, 3) for values in ((x - c.earlier) * c.per_noise)[_members(c.count, len(regions))]]
+    if np.nansum(np.abs(left)) >= 0.2 * np.abs(regions.change).sum():
+        return False
+    c.level, c.slope, c.common_slope, c.moved = c.earlier, 0, 0, 0
+    _scale_noise(c, 1 / band.scaled)
+    regions.pace = band.held = band.memory = 0
+    return True
+
+
 def follow(c: Channels, x: Floats, t: int, regions: np.recarray, band: np.record, p: Tuning) -> bool:
     members, now = _members(c.count, len(regions)), t % RING
     change = np.array([centre(values, 3) for values in ((x - c.level) * c.per_noise)[members]])
@@ -68,6 +79,10 @@ def follow(c: Channels, x: Floats, t: int, regions: np.recarray, band: np.record
     sign = int((regions.change > limit).sum() > WHOLE * known) - int((regions.change < -limit).sum() > WHOLE * known)
     mean = regions.change.sum() / max(known, 1)
     band.first, band.held = (band.first, band.held + sign) if band.held * sign > 0 else (mean, sign)
+    band.memory = max(band.memory - 1, 0)
+    if band.memory and 0 < abs(band.held) < STEP_ROWS and _returns(c, x, regions, band):
+        band.common[now] = band.share[now] = band.step[now] = 0
+        return False
     shares = np.nan_to_num(
         [centre(v, 3 * noise) for v, noise in zip(((x - c.level) / shape)[members], noises, strict=True)]
     )
@@ -83,8 +98,11 @@ def follow(c: Channels, x: Floats, t: int, regions: np.recarray, band: np.record
     band.common[now], band.share[now], band.step[now] = mean * sudden, share * sudden, step
 
     taken = _between(shares * regions.taken, c.count)
+    if p.know_returns and not band.memory and np.any(regions.taken):
+        band.memory, band.scaled, c.earlier = MEMORY_ROWS, 1, c.level
     c.level += shape * taken
     if step and modest:
+        band.scaled *= np.clip(1 + share, 0.4, 2.5)
         _scale_noise(c, np.clip(1 + taken, 0.4, 2.5))
     return bool(sudden)
 

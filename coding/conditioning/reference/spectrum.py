@@ -102,6 +102,8 @@ def raised_bands(c: Channels, p: Tuning) -> None:
     raised = excess > c.roughness * p.raised_roughness + c.deviation * p.raised_noise
     c.raised, c.raised_spread = np.where(raised, smooth, np.inf), c.roughness * p.raised_spread
     c.prominence = raised * excess / (c.roughness + 0.2 * c.deviation)
+    c.elevation = np.where(c.line, 0, (c.level - smooth) / (c.roughness + 0.05 * c.deviation))
+    c.brightness = np.abs(smooth) / c.deviation
     c.to_baseline, c.per_baseline = smooth - c.level, 1 / np.maximum(c.deviation, 3 * c.roughness)
 
 
@@ -109,6 +111,7 @@ def tracker_gains(c: Channels, p: Tuning) -> None:
     """Follow faster, and trust sums less, where residuals are correlated in time or between channels."""
     red = np.maximum(running_median(c.red_noise, 2) * p.red_noise_allowance, 1)
     shared = np.maximum(running_median(c.shared_noise, _broad_stride(c)) * p.shared_noise_allowance, 1)
+    c.redness, c.waviness = red, shared
     c.per_red_noise, c.per_shared_noise = 1 / red, 1 / shared
     c.own_gain = np.minimum(p.own_gain + p.own_gain_growth * (red - 1), 0.5)
     c.shared_gain = np.minimum(p.shared_gain + p.shared_gain_growth * (shared - 1), p.shared_gain_cap)

@@ -37,6 +37,7 @@ def measure(c: Channels, x: Floats, t: int, p: Tuning) -> None:
     c.residual = np.clip(excess * c.per_noise, -1e6, 1e6)
     c.z[now] = valid * np.clip((excess - c.to_background) * c.per_spread, -1e6, 1e6) * np.minimum(c.n_samples / 4, 1)
     c.baseline[now] = valid * (excess - c.to_baseline) * c.per_baseline
+    c.over_past[now] = valid * (excess + c.moved) * c.per_past
     c.sample[now] = np.where(valid, x, c.level)
 
     z = np.clip(c.z[now], -3, p.z_cap)
@@ -92,7 +93,9 @@ def move_level(c: Channels, x: Floats, t: int, p: Tuning) -> None:
     together = c.shared[t % RING] * c.gradual * c.shared_gain / c.per_noise
     c.slope += together * c.shared_gain * p.shared_slope + alone * gain * p.own_slope - c.slope * p.slope_decay
     moved = np.where(c.shifts, x - c.level, alone)  # the estimates that neighbours give stay where they were
-    c.level = np.where(c.shifts, x, c.level + alone + together) + c.slope
+    level = np.where(c.shifts, x, c.level + alone + together) + c.slope
+    c.moved = np.maximum(c.moved + (level - c.level - c.common_slope) * (c.n_samples > 0), -1.5 / c.per_noise)
+    c.level = level
     c.to_background -= np.where(c.to_background == 0, 0, moved)
     c.to_neighbours -= moved
     c.to_baseline -= moved

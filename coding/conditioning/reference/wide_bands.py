@@ -39,7 +39,7 @@ def edges_of(cells: Floats, noise: Floats, width: int, p: Tuning) -> list[Edge]:
     return edges
 
 
-def bands_of(cells: Floats, noise: Floats, edges: list[Edge]) -> Floats:
+def bands_of(cells: Floats, noise: Floats, edges: list[Edge], p: Tuning) -> Floats:
     """(4, cell): the height, sharpness, mismatch and base of the highest band that each cell is in."""
     bands = np.zeros((4, len(cells)), np.float32)
     for k, edge in enumerate(edges):
@@ -57,7 +57,9 @@ def bands_of(cells: Floats, noise: Floats, edges: list[Edge]) -> Floats:
         if len(ends) == 2 and 2.5 * outside.min() + noise[first] < outside.max():  # one side is outside the passband
             is_open, mismatch, beside = True, 1, max(beside, outside.max())
         is_open |= mismatch > 0.3 and last - first > len(cells) / 4
-        slight = sharpness < (4 if is_open else 2.3) or height < abs(beside) * (1.5 if is_open else 0.6 / sharpness)
+        slight = sharpness < (4 if is_open else 2.3) or height < abs(beside) * (
+            1.5 if is_open else p.band_contrast / sharpness
+        )
         if slight or not 2 + edge.last - edge.first <= last - first <= WIDEST * len(cells):
             continue
         for cell in first + np.flatnonzero(height > bands[0, first : last + 1]):
@@ -82,7 +84,7 @@ def find(c: Channels, p: Tuning) -> None:
     c.hump_noise = np.where(c.hump > 0.6, 1 / (c.per_noise * (1 + np.maximum(c.hump, 0)) * usual_noise) - 1, 0)
 
     c.ripple[:16] = np.median(((_roughness(cells) - 0.4 * noise) / (np.abs(cells) + noise))[spread])
-    bands, cell = bands_of(cells, noise, edges_of(cells, noise, width, p)), np.minimum(f // width, count - 1)
+    bands, cell = bands_of(cells, noise, edges_of(cells, noise, width, p), p), np.minimum(f // width, count - 1)
     height, sharpness, mismatch, base = bands[:, cell]
     usual = np.minimum(wide_median[cell], np.median(cells[spread]))
     inside = (height > 0) & (np.minimum(smooth - base, 1.5 * (smooth - usual)) > 0.3 * height)
@@ -91,6 +93,7 @@ def find(c: Channels, p: Tuning) -> None:
             itertools.takewhile(bands[0].__getitem__, way) for way in (range(cell[k], -1, -1), range(cell[k], count))
         )
         inside[k] = any(sum(c.line[other * width] == 0 for other in side) > 2 for side in ways)
+    c.band_gone = np.where(c.per_band_height > 0, 1, 0.7 * c.band_gone * (c.band_gone > 0.1)) * ~inside
     with np.errstate(all="ignore"):
         scores = {
             "band_base": base,
