@@ -90,6 +90,7 @@ class Abreast:
         self._streams: list[Stream] = []
         if not isinstance(coding, Bands):
             self._streams = [Stream(coding, network, backend, channels, None, axes) for _ in range(count)]
+            self._early = [np.zeros((0, channels), np.uint8)] * count  # verdicts that wait for a later stream's
             return
         self._codec, self._shape = coding.codec(channels, None, axes, count), (coding.wires, 1, channels)
         self._run = backend.start(for_band(coding, network, channels), count)
@@ -99,7 +100,11 @@ class Abreast:
     def push(self, rows: Array, mask: Flags | None = None, final: bool = False) -> Verdicts:
         if self._streams:
             masks = [None] * len(rows) if mask is None else mask
-            return np.stack([s.push(x, m, final) for s, x, m in zip(self._streams, rows, masks, strict=True)])
+            each = zip(self._early, self._streams, rows, masks, strict=True)
+            verdicts = [np.concatenate([early, stream.push(x, m, final)]) for early, stream, x, m in each]
+            done = min(map(len, verdicts))
+            self._early = [own[done:] for own in verdicts]
+            return np.stack([own[:done] for own in verdicts])
         fired, invalid = [self._invalid[:, :0]], [self._invalid]
         for start in range(0, max(rows.shape[1], 1), self._rows):
             block = np.s_[:, start : start + self._rows]

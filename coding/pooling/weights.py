@@ -1,8 +1,9 @@
 """Each baseline's and polarisation's own scale, so that a loud antenna does not drown the others in a sum.
 
 The level is the typical power of a visibility, and the noise is that of its second difference along frequency, which
-holds next to no sky. Both are geometric means, without the samples that lie far above them. They are measured at the start and
-then held, as every change leaves a step in the sums, until the noise has been far from its value twice running.
+holds next to no sky. Both are geometric means, without the samples that lie far above them. They are measured at the
+start and then held, as every change leaves a step in the sums, until the noise has been far from its value twice
+running.
 """
 
 import math

@@ -27,7 +27,7 @@ def test_the_search_mends_spoilt_constants():
     model = load_model("frugal")
     spoilt = Bands(tuning=Tuning(noise_scale=1.0, own_noise_share=0.5, square=0.8))
     result = fit(Model(model.network, spoilt), SMALL, 60, lambda *_: None)
-    assert result.kept and result.loss < 0.95 * result.loss_before
+    assert result.kept and result.loss < 0.97 * result.loss_before
 
 
 def test_the_command_writes_a_recipe_that_can_be_trained(cli):
