@@ -1,20 +1,22 @@
-"""The fast simulator beside Lava's. Both take and give arrays, may use every core, and are timed by the wall clock.
+"""The fast simulator beside Lava's. Both take and give arrays, may use every core, and are timed by the CPU's clock.
 
-It needs a quiet machine, as other work holds up Lava's many processes more than our one.
+Lava is many processes. It is given the least time in which they could have done their work, which is that of the
+busiest one, or that of all of them shared evenly among the cores. So a busy machine does not count against it.
 """
 
 import functools
 import itertools
 import statistics
-import time
 import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import psutil
 
 import sim
 from benchmarks.common import data_folder, main, seconds, table
 from observations.scenes import scene
+from runtime.detector import cores
 from runtime.lava.backend import LavaBackend
 from sim.backend import Run
 from sim.cpu.simulator import Fast
@@ -70,7 +72,11 @@ def firing(shape: Shape, specs: Sequence[Spec], spikes: Array) -> Network:
 
 def _lava_seconds(run: Run, values: Array) -> float:
     """For each step."""
-    return seconds(functools.partial(run.push, values), 2, time.perf_counter) / len(values)
+    processes = psutil.Process().children(True)
+    before = [sum(process.cpu_times()[:2]) for process in processes]
+    run.push(values)
+    used = [sum(process.cpu_times()[:2]) - start for process, start in zip(processes, before, strict=True)]
+    return max(max(used), sum(used) / cores(), 0.01) / len(values)
 
 
 def _beside_lava(title: str, cases: Iterator[Case]) -> None:
@@ -83,7 +89,7 @@ def _beside_lava(title: str, cases: Iterator[Case]) -> None:
             run.push(values[:12])
             steps = max(int(_LAVA_SECONDS / _lava_seconds(run, values[12:16])), 4)
             theirs = _lava_seconds(run, values[16 : 16 + steps])
-            ours = seconds(functools.partial(sim.run, network, values), 5, time.perf_counter) / len(values)
+            ours = seconds(functools.partial(sim.run, network, values)) / len(values)
             rows.append([name, given, f"{1 / ours:,.0f}", f"{1 / theirs:,.1f}", f"{theirs / ours:,.0f}"])
             ratios.append(theirs / ours)
     table(title, ["network", "input", "sim.run", "Lava", "ratio"], rows)

@@ -18,6 +18,7 @@ KINDS = {
     "plain": varied.plain_scene,
     "shapes": shapes.scene,
     "faults": faults.scene,
+    "solar": lambda rng, times, channels: varied.scene(rng, times, channels, "sun"),
 }
 SPLITS = ("train", "validation", "test")
 MAX_SAMPLES = 2**26  # in one scene
@@ -42,7 +43,8 @@ def scene(kind: str, split: str, seed: int, index: int, times: int, channels: in
 
 def annotated(kind: str, split: str, seed: int, index: int, times: int, channels: int) -> Annotated:
     """The same scene with all that training can use. A `varied` one may have a single row or channel."""
-    if kind == "varied":
-        return varied.annotated(_generator(kind, split, seed, index, max(times, 2), max(channels, 2)), times, channels)
+    if kind in ("varied", "solar"):
+        rng = _generator(kind, split, seed, index, max(times, 2), max(channels, 2))
+        return varied.annotated(rng, times, channels, "sun" if kind == "solar" else None)
     image, mask = scene(kind, split, seed, index, max(times, 2), max(channels, 2))
     return Annotated(image, np.where(mask, FLAGGED, CLEAN))

@@ -199,8 +199,8 @@ def _line(canvas: _Canvas) -> Doubles:
     return frequencies
 
 
-def annotated(rng: np.random.Generator, times: int, channels: int) -> Annotated:
-    theme = rng.choice(
+def annotated(rng: np.random.Generator, times: int, channels: int, theme: str | None = None) -> Annotated:
+    theme = theme or rng.choice(
         ["wide", "sweeps", "sun", "line", "transit", "step", "dips"], p=[0.25, 0.25, 0.07, 0.09, 0.08, 0.08, 0.18]
     )
     theme = "wander" if times >= 1024 else theme
@@ -263,9 +263,9 @@ def annotated(rng: np.random.Generator, times: int, channels: int) -> Annotated:
     return Annotated(image, canvas.labels[part], None if frequencies is None else frequencies[part[1]], integration)
 
 
-def scene(rng: np.random.Generator, times: int, channels: int) -> Scene:
+def scene(rng: np.random.Generator, times: int, channels: int, theme: str | None = None) -> Scene:
     """(time, frequency) amplitudes, and the mask of interference and lost samples."""
-    image, labels, _, _ = annotated(rng, times, channels)
+    image, labels, _, _ = annotated(rng, times, channels, theme)
     return image, is_flagged(labels) | np.isnan(image)
 
 

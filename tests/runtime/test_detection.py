@@ -12,7 +12,6 @@ TIME, CHANNEL = np.ogrid[:300, :400]
 
 
 SHORTFALLS = {  # the right values stay in the tests, and these do not reach them yet
-    "test_a_satellite_that_fades_in[70-default": "1.1% of the data around a slow pass is flagged",
     "test_a_satellite_that_fades_in[15-frugal": "0.6% of the data around a quick pass is flagged",
     "test_blips_in_very_few_channels[30-1-frugal": "just over 0.5% of a single channel is flagged",
     "test_blips_in_very_few_channels[1000000.0-1-frugal": "just over 0.5% of a single channel is flagged",
