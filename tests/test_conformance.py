@@ -95,6 +95,22 @@ def test_a_batch_of_convolutions_along_frequency(backend):
     assert_equal(found, Reference().run_samples(network, streams))
 
 
+@pytest.mark.parametrize("sizes", [(128, 64, 32, 16), (100, 16, 60, 32), (16, 64, 64)])
+def test_inputs_that_come_again_to_convolutions_of_one_tap(sizes):
+    """The fast backend remembers them. Some are frequent, and there are more than it has room for."""
+    rng, layers = np.random.default_rng(sizes), []
+    for before, after in itertools.pairwise(sizes):
+        synapse = Conv(2 * rng.integers(-20, 21, (after, before, 1, 1)))
+        layers.append((synapse, lif(30, bias=rng.integers(-20, 40, after))))
+    patterns = rng.random((20_000, sizes[0])) < rng.random((20_000, 1)) * 0.15
+    streams = patterns[(20_000 * rng.random((2, 100, 1, 150)) ** 6).astype(int)].transpose(0, 1, 4, 2, 3)
+    network = chain(streams.shape[2:], layers)
+    run = open_backend("fast").start(network, 2)
+    found = Result.joined([run.push(streams[:, :30]), run.push(streams[:, 30:])], 1)
+    assert 0.05 < found.output.mean() < 0.95
+    assert_equal(found, Reference().run_samples(network, streams))
+
+
 @pytest.fixture
 def echoing():
     """It keeps firing after its input stops, and its output comes late."""

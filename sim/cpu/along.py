@@ -50,7 +50,7 @@ def _plus(sums: Sums, shorts: Halves, at: U, length: U) -> Sums:
 
 
 @kernel
-def _next_row(fired: U, none: U) -> U:
+def next_row(fired: U, none: U) -> U:
     return lowest_bit(fired) if fired else none
 
 
@@ -81,7 +81,7 @@ def deliver(
                 total, rest = _plus(total, shorts, first + lowest_bit(rest) * width, left), rest & (rest - U(1))
                 if length <= U(2):  # a row of zeros costs less than a wrong guess at the loop's end
                     total, rest = (
-                        _plus(total, shorts, first + _next_row(rest, none) * width, left),
+                        _plus(total, shorts, first + next_row(rest, none) * width, left),
                         rest & (rest - U(1)),
                     )
             at = first_offset + j
@@ -100,51 +100,6 @@ def deliver(
                 _add(sums, lands + offsets[at + U(8)], total[8])
                 _add(sums, lands + offsets[at + U(9)], total[9])
             j, first = j + U(PASS), first + U(PASS * LANES)
-
-
-@kernel
-def _plus_two(sums: Sums, shorts: Halves, first: U, fired: U, none: U, length: U) -> tuple[Sums, U]:
-    """Add the rows of the two lowest spikes, or zeros in their place, and return the spikes that are left."""
-    a, b, c, d = sums
-    for _ in range(2):
-        at, fired = first + (_next_row(fired, none) * length << U(4)), fired & (fired - U(1))
-        a += load(shorts, at)
-        if length > U(1):
-            b += load(shorts, at + U(16))
-        if length > U(2):
-            c, d = c + load(shorts, at + U(32)), d + load(shorts, at + U(48))
-    return (a, b, c, d), fired
-
-
-@kernel
-def fire_at_once(
-    layer: np.record, edge: np.record, row: U, ring: Words, out: Halves, first: U, shorts: Halves, lists: Lists
-) -> None:
-    """A whole step of a layer of 16, 32 or 64 features with no state, behind one convolution of one tap."""
-    source, listed, size, length = edge.ring + row * edge.words, lists[1], edge.bundle, edge.length
-    ones, zero, none, rows = ~U(0) >> (U(64) - (U(1) << size)), load(shorts, 0) * 0, U(1) << size, edge.bundles
-    levels, both, shift = layer.levels, edge.pitch > U(64), lowest_bit(edge.pitch)
-    level_a, level_b = load(shorts, levels), load(shorts, levels + U(16))
-    level_c, level_d, resting = load(shorts, levels + U(32)), load(shorts, levels + U(48)), load(shorts, layer.resting)
-    for n in range(U(0), layer.vectors - U(LANES) if layer.vectors > U(LANES) else U(0), U(LANES)):
-        store(out, first + n, resting)
-    for n in range((layer.vectors - U(1)) >> U(4) << U(4), layer.vectors):
-        out[first + n] = shorts[layer.resting + (n & U(15))]
-    for k in range(_active(edge, source, out, shorts, lists)):
-        position, total, high = U(listed[k]) << U(4) >> shift, (zero, zero, zero, zero), U(0)
-        word, at = source + (position << shift >> U(6)), first + position * length
-        low = (ring[word] ^ edge.flip_even) >> (position << shift & U(63)) & ones
-        if both:
-            high = ring[word + U(1)] ^ edge.flip_odd
-        while low | high:
-            total, low = _plus_two(total, shorts, rows, low, none, length)
-            if both:
-                total, high = _plus_two(total, shorts, rows + (U(65 * LANES) * length), high, none, length)
-        out[at] = bits(total[0] > level_a)
-        if length > U(1):
-            out[at + U(1)] = bits(total[1] > level_b)
-        if length > U(2):
-            out[at + U(2)], out[at + U(3)] = bits(total[2] > level_c), bits(total[3] > level_d)
 
 
 @kernel

@@ -6,7 +6,7 @@ population's recent spikes lie in a ring, in which a later layer finds them, and
 
 import numpy as np
 
-from sim.cpu import along, basic, neurons, wide
+from sim.cpu import along, at_once, basic, neurons, wide
 from sim.cpu.basic import Halves
 from sim.cpu.delivery import Lists, Tables, Words, add_rows, deliver, deliver_graded
 from sim.cpu.records import ALONG, AT_ONCE, BASIC, BINARY, DIRECT, GRADED, NOWHERE, SPIKES, VALUES, WIDE, U
@@ -69,13 +69,13 @@ def _arrive(
 @kernel
 def _step_along(
     layer: np.record, edges: Array, row: U, stream: Stream, sums: Halves, tables: tuple[Integers, Array, Halves],
-    lists: Lists,
+    memos: Words, lists: Lists,
 ) -> U:  # fmt: skip
     """A whole step of a layer along frequency. Returns 1 after an overflow."""
     (state, ring, out), (settings, offsets, shorts) = stream, tables
     first = (layer.ring + row * layer.words) << U(2)
     if layer.kind == AT_ONCE:
-        along.fire_at_once(layer, edges[layer.first_edge], row, ring, out, first, shorts, lists)
+        at_once.fire(layer, edges[layer.first_edge], row, ring, out, first, shorts, memos)
         return U(0)
     for e in range(layer.first_edge, layer.last_edge):
         along.deliver(layer, edges[e], row, ring, out, sums, offsets, shorts, lists)
@@ -88,7 +88,8 @@ def advance(
     sizes: Words, layers: Array, edges: Array, settings: Integers,
     places: Array | None, bundles: Array, offsets: Array, pairs: Integers, shorts: Halves | None,
     clocks: Words, states: Integers, short_states: Halves, rings: Words, halves: Halves,
-    graded: Integers | None, sums: Integers | None, ends: Words, overflows: Words, pending: Words, listed: Array,
+    graded: Integers | None, sums: Integers | None, ends: Words, overflows: Words, memos: Words,
+    pending: Words, listed: Array,
 ) -> bool:  # fmt: skip
     """The first four arrays are (stream, step, column). Returns whether any state has overflowed in this call.
 
@@ -122,8 +123,8 @@ def advance(
                             _copy(given_spikes[b, t], layer.given, ring, here, layer.words)
                         elif layer.kind == ALONG or layer.kind == AT_ONCE:
                             if shorts is not None:
-                                short = settings, offsets, shorts
-                                lost = _step_along(layer, edges, row & mask, stream, short_states[b], short, lists)
+                                short, totals = (settings, offsets, shorts), short_states[b]
+                                lost = _step_along(layer, edges, row & mask, stream, totals, short, memos, lists)
                         elif places is not None:
                             for e in range(layer.first_edge, layer.last_edge):
                                 if edges[e].delay <= age:

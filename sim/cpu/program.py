@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from sim.bounds import bounds
 from sim.cpu import along_wiring, neurons, wide
+from sim.cpu.at_once import MEMO_WORDS
 from sim.cpu.layout import Layout, layout_of
 from sim.cpu.records import ALONG, AT_ONCE, BASIC, BINARY, DIRECT, EDGE, GRADED, LAYER, NOWHERE, SPIKES, VALUES, WIDE
 from sim.cpu.wiring import BUNDLE, PLACE, Wiring, grid_for, wire_conv, wire_dense
@@ -76,7 +77,7 @@ class Program:
     def __init__(self, network: Network, traced: frozenset[str]) -> None:
         self.names, self._traced = [*network.inputs, *network.layers], traced
         self.layouts = {name: layout_of(network.populations[name].shape) for name in self.names}
-        self.state_size = self.ring_words = self.ring_values = self.sum_columns = 0
+        self.state_size = self.ring_words = self.ring_values = self.sum_columns = self.memo_words = 0
         self._layers: dict[str, Fields] = {}
         self._edges: list[Fields] = []
         self._flipped: dict[str, Booleans] = {name: np.zeros(x.shape[0], bool) for name, x in self.layouts.items()}
@@ -192,7 +193,7 @@ class Program:
             "joined": _joined(1 << pieces.bundle),
         }
 
-    def _add_along_edge(self, projection: Projection, conv: Conv, target: Layout, margin: int, at_once: bool) -> None:
+    def _add_along_edge(self, projection: Projection, conv: Conv, target: Layout, margin: int) -> None:
         source, flipped = self.layouts[projection.source], self._flipped[projection.source]
         bundle = math.gcd(source.pitch, 64)
         rows = along_wiring.rows_of(conv, flipped, source, target, bundle)
@@ -204,7 +205,7 @@ class Program:
             "pitch": source.pitch,
             "per_pitch": _reciprocal(source.pitch),
             "bundle": bundle.bit_length() - 1,
-            "joined": _joined((source.pitch if at_once else bundle) // LANES),
+            "joined": _joined(bundle // LANES),
             "halves": source.row // LANES,
             "silence": self._shorts.add(silence.view(np.int16)),
             **dict(zip(("flip_even", "flip_odd"), silence.view(np.uint64).tolist(), strict=False)),
@@ -225,11 +226,12 @@ class Program:
         at_once &= self.layouts[first.source].pitch in (16, 32, 64, 128)
         margin = max(along_wiring.margin_of(conv, layout) for conv in convs.values())
         for projection, conv in convs.items():
-            self._add_along_edge(projection, conv, layout, margin, at_once)
+            self._add_along_edge(projection, conv, layout, margin)
         fields |= {"start": self.state_size, "variables": self.state_size}
         if at_once:
-            resting = np.packbits(np.resize(levels < 0, 16 * LANES), bitorder="little").view(np.int16)
-            fields |= {"kind": AT_ONCE, "resting": self._shorts.add(resting)}
+            resting = np.packbits(np.resize(levels < 0, 64), bitorder="little").view(np.uint64).item()
+            fields |= {"kind": AT_ONCE, "resting": resting, "memo": self.memo_words}
+            self.memo_words += MEMO_WORDS
             return
         planes, positions = max(LANES // layout.pitch, 1), along_wiring.GROUP * max(LANES // layout.pitch, 1)
         groups, reach = -(-layout.shape[2] // positions), -(-max(c.padding[1] for c in convs.values()) // positions)

@@ -28,7 +28,8 @@ LAYER = _record(
     "plain",  # no ring or overflow, no voltage kept, and currents whose products with their decays fit 32 bits
     # For `sim.cpu.along`, whose `origin` and `slot` count 16-bit sums:
     "pitch", "planes",  # sums for each position, and copies of all the sums
-    "levels", "resting",  # in the table of shorts: the sums above which features fire, and their spikes in silence
+    "levels",  # in the table of shorts: the sums above which features fire
+    "resting", "memo",  # for `sim.cpu.at_once`: a position's spikes in silence, and where its memo starts
     "held",  # where its last spikes are, among the sums
     "groups", "per_group", "reach",  # groups of positions, the log of their size, and the groups that a spike reaches
     "asleep", "touched",  # among the sums: a flag for each group that sleeps, and for each that has had a spike
@@ -50,7 +51,7 @@ EDGE = _record(
     "length", "halves",  # vectors in a row, and 16-bit parts of the source's spikes
     "silence", "flip_even", "flip_odd",  # the source's flipped features: as 16 such parts, and in each of two words
 )  # fmt: skip
-# Kinds of layer: the two inputs; Lava's LIF, in general and in the two ways of `sim.cpu.along`; the first other neuron.
+# Kinds of layer: the two inputs; Lava's LIF, in general, by `along` and by `at_once`; the first other neuron.
 SPIKES, VALUES, BASIC, ALONG, AT_ONCE, OTHERS = range(6)
 BINARY, GRADED, DIRECT, WIDE = range(4)  # styles of edge
 # The rows of a LIF layer's settings. LEVEL is the threshold less the bias, and CONSTANT is added to each current.

@@ -74,7 +74,8 @@ class Simulator(Run):
             rings, rings.view(np.int16),
             np.empty((owners, rows * program.ring_values), np.int32) if program.graded else None,
             np.empty(rows * program.sum_columns, np.int32) if program.sum_columns else None, np.empty(block, np.uint64),
-            self._overflows, *spike_lists(widest * (block if program.sum_columns else 1)),
+            self._overflows, np.zeros(program.memo_words, np.uint64),
+            *spike_lists(widest * (block if program.sum_columns else 1)),
         )  # fmt: skip
 
     def _record(self, layer: np.void, probe: Probe) -> None:
