@@ -5,7 +5,6 @@ import itertools
 import os
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,15 +18,16 @@ from export.convert import export_checkpoint
 from export.readers.onnx import Source
 from hardware_profiles import load_profile
 from observations.scores import class_summary, mean_and_deviation
-from observations.sets.classified import load_classified
+from observations.sets.classified import Classified, load_classified
 from runtime.classifier import coding_of, score_samples
 from runtime.detector import cores
 from runtime.lava.backend import LavaBackend
 from runtime.workload import of_examples
 from sim.cpu.simulator import Fast
-from sim.model import load_model
+from sim.model import Model, load_model
 from spikeflag.costing import estimate_for
 from spikeflag.reports.tables import si
+from spikeflag_base.arrays import Array
 from train import loop
 from train.fused import rest
 from train.network import SpikingNetwork, layers_of
@@ -53,7 +53,7 @@ def _checkpoint(recipe: str, name: str) -> Path:
     return path
 
 
-def _model(recipe: str, name: str) -> Any:
+def _model(recipe: str, name: str) -> Model:
     if recipe == "fashion-mnist":
         return load_model(recipe)
     if not (path := work(f"{recipe}-{name}.net")).exists():
@@ -61,7 +61,7 @@ def _model(recipe: str, name: str) -> Any:
     return load_model(path)
 
 
-def _scored(model: Any, name: str) -> list[str]:
+def _scored(model: Model, name: str) -> list[str]:
     test = load_classified([_folder(name)], "test")
     cost = estimate_for(of_examples(model, test.samples[:100], ""), load_profile("kapoho-point")).per_exposure()
     energies = (si(cost[key]["typical"], "J") for key in ("dynamic_energy_j", "energy_j"))
@@ -88,7 +88,7 @@ def own() -> None:
             .unflatten(1, coding.input_shape)
         )
 
-        def slayer(size: int, stock: Any = stock, spikes: Any = spikes) -> None:
+        def slayer(size: int, stock: SpikingNetwork = stock, spikes: torch.Tensor = spikes) -> None:
             with torch.no_grad():
                 for batch in spikes.split(size):
                     rest(stock)
@@ -101,7 +101,7 @@ def own() -> None:
     table("Our networks", ["recipe", "accuracy", "dynamic energy", "total", "seconds for 10,000", "times SLAYER"], rows)
 
 
-def _converted(name: str) -> Any:
+def _converted(name: str) -> Model:
     if not (path := work(f"converted-{name}.net")).exists():
         export_checkpoint(_checkpoint("relu-cnn", name), source := work(f"relu-cnn-{name}.onnx"), trust=True)
         conversion.export(source, path, _folder(name), conversion.Conversion())
@@ -117,7 +117,7 @@ def converted() -> None:
     table("`relu-cnn`, converted at 128 steps", ["set", "onnxruntime", "spiking", "dynamic energy", "total"], rows)
 
 
-def _discriminant(data: Any, plan: list[crossvalidation.Split]) -> dict[str, Any]:
+def _discriminant(data: Classified, plan: list[crossvalidation.Split]) -> dict[str, dict[str, dict[str, float]]]:
     """With shrinkage, on every sample that the networks may train or validate on."""
     x, results = data.samples.reshape(len(data), -1), []
     for split in plan:
@@ -162,7 +162,7 @@ def on_lava() -> None:
     )
     with LavaBackend() as lava:
 
-        def same(model: Any, samples: Any) -> int:
+        def same(model: Model, samples: Array) -> int:
             fast, theirs = (score_samples(model, samples[:_ON_LAVA], backend) for backend in (Fast(), lava))
             return int((fast == theirs).all(1).sum())
 

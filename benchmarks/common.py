@@ -7,10 +7,11 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from spikeflag_base.files import atomic
 
+T = TypeVar("T")
 WORK = Path("build/benchmarks")  # checkpoints and results, so that a run goes on where it stopped
 COMMAND = str(Path(sys.executable).with_name("spikeflag"))
 
@@ -26,13 +27,13 @@ def work(name: str) -> Path:
     return WORK / name
 
 
-def remembered(name: str, compute: Callable[[], Any]) -> Any:
+def remembered(name: str, compute: Callable[[], T]) -> T:
     """Remove the work folder to measure afresh."""
     if not (path := work(f"{name}.json")).exists():
         text = json.dumps(compute())
         with atomic(path) as draft:
             draft.write_text(text)
-    return json.loads(path.read_text())
+    return cast(T, json.loads(path.read_text()))
 
 
 def seconds(job: Callable[[], object], repeats: int = 5, clock: Callable[[], float] = time.process_time) -> float:

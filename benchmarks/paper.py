@@ -3,7 +3,7 @@
 import functools
 import itertools
 import sys
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from coding.schemes import SCHEMES
 from export.checkpoints import export
 from hardware_profiles import load_profile
 from observations.scenes import scene
+from observations.scenes.mixed import Scene
 from observations.scores import Curve, curve_of, mean_and_deviation
 from runtime.detector import Detector
 from runtime.scoring import score
@@ -32,7 +33,7 @@ FIGURES = ("accuracy", "auroc", "auprc", "f1")
 
 
 @functools.cache
-def _test_set() -> list[Any]:
+def _test_set() -> list[Scene]:
     return [scene("hera", "test", 0, k, 256, 512) for k in range(32)]
 
 
@@ -51,7 +52,7 @@ def _data(normalise: bool, seed: int) -> Task:
     return task_for(_recipe("latency", normalise, seed))
 
 
-def _spiking(source: Any) -> dict[str, float]:
+def _spiking(source: str | Path) -> dict[str, float]:
     model, images = load_model(source), [image for image, _ in _test_set()[:4]]
     each = estimate_for(of_examples(model, images, ""), load_profile("loihi2")).per_exposure()
     costs = {"spikes": each["spikes"] / 512, "nj": 1e9 * each["dynamic_energy_j"]["typical"] / 512}
@@ -80,7 +81,7 @@ def _row(name: str, runs: list[dict[str, float]]) -> list[str]:
 
 
 if __name__ == "__main__":
-    runs: dict[tuple[str | None, bool], list[Any]] = {
+    runs: dict[tuple[str | None, bool], list[dict[str, float]]] = {
         key: [] for key in itertools.product([*SCHEMES, None], (False, True))
     }
     for seed, normalise, scheme in itertools.product(SEEDS, (False, True), [*SCHEMES, None]):

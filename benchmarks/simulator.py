@@ -1,24 +1,18 @@
-"""The fast simulator beside Lava's. Both take and give arrays, may use every core, and are timed by the CPU's clock.
-
-Lava is many processes. It is given the least time in which they could have done their work, which is that of the
-busiest one, or that of all of them shared evenly among the cores. So a busy machine does not count against it.
-"""
+"""The fast simulator beside Lava's. Both take and give arrays, may use every core, and are timed by the wall clock."""
 
 import functools
 import itertools
 import statistics
+import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-import psutil
 
 import sim
 from benchmarks.common import data_folder, main, seconds, table
 from observations.scenes import scene
-from runtime.detector import cores
 from runtime.lava.backend import LavaBackend
-from sim.backend import Run
 from sim.cpu.simulator import Fast
 from sim.direct import Passage
 from sim.model import load_model
@@ -70,13 +64,8 @@ def firing(shape: Shape, specs: Sequence[Spec], spikes: Array) -> Network:
     return network
 
 
-def _lava_seconds(run: Run, values: Array) -> float:
-    """For each step."""
-    processes = psutil.Process().children(True)
-    before = [sum(process.cpu_times()[:2]) for process in processes]
-    run.push(values)
-    used = [sum(process.cpu_times()[:2]) - start for process, start in zip(processes, before, strict=True)]
-    return max(max(used), sum(used) / cores(), 0.01) / len(values)
+def _step_seconds(push: Callable[[Array], object], values: Array, repeats: int) -> float:
+    return seconds(functools.partial(push, values), repeats, time.perf_counter) / len(values)
 
 
 def _beside_lava(title: str, cases: Iterator[Case]) -> None:
@@ -87,9 +76,9 @@ def _beside_lava(title: str, cases: Iterator[Case]) -> None:
         for name, given, network, values in cases:
             run = lava.start(network)
             run.push(values[:12])
-            steps = max(int(_LAVA_SECONDS / _lava_seconds(run, values[12:16])), 4)
-            theirs = _lava_seconds(run, values[16 : 16 + steps])
-            ours = seconds(functools.partial(sim.run, network, values)) / len(values)
+            steps = max(int(_LAVA_SECONDS / _step_seconds(run.push, values[12:16], 1)), 4)
+            theirs = _step_seconds(run.push, values[16 : 16 + steps], 2)
+            ours = _step_seconds(functools.partial(sim.run, network), values, 5)
             rows.append([name, given, f"{1 / ours:,.0f}", f"{1 / theirs:,.1f}", f"{theirs / ours:,.0f}"])
             ratios.append(theirs / ours)
     table(title, ["network", "input", "sim.run", "Lava", "ratio"], rows)

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -10,17 +10,18 @@ import torch
 import spikeflag
 from benchmarks import peers
 from benchmarks.common import main, seconds, table
-from coding.patches import Patches
+from coding.patches import PatchCodec, Patches
 from coding.schemes import SCHEMES
 from hardware_profiles import load_profile
 from observations.scenes import scene
 from sim.cost.estimate import estimate
-from sim.cpu.layout import Packed, layout_of
+from sim.cpu.layout import Layout, Packed, layout_of
 from sim.cpu.simulator import Fast, Simulator
 from sim.direct import Passage
 from sim.model import load_model
 from sim.network import chain
 from sim.synapses import Dense
+from spikeflag_base.arrays import Array
 from train import fused
 from train.network import SpikingNetwork
 from train.recipe import LayerRecipe
@@ -61,7 +62,7 @@ def training() -> None:
     network, spikes = SpikingNetwork(layers, (32,)), torch.rand(8, 32, 128) < 0.2
     optimiser, ours = torch.optim.Adam(network.parameters(), 0), spikes.permute(2, 0, 1).contiguous()
 
-    def step(forward: Any) -> None:
+    def step(forward: Callable[[], torch.Tensor]) -> None:
         optimiser.zero_grad()
         forward().mean().backward()
         optimiser.step()
@@ -86,7 +87,7 @@ def overheads() -> None:
         run, layout = Simulator(network, reset_every=codec.window), layout_of(network.input_shape)
         words, out, fresh = Packed(layout.pack(spikes), layout.shape), run.run(spikes), coding.codec(512)
 
-        def both_ends(codec: Any = fresh, layout: Any = layout, out: Any = out) -> None:
+        def both_ends(codec: PatchCodec = fresh, layout: Layout = layout, out: Array = out) -> None:
             layout.pack(codec.push(image, True))
             codec.decode(out)
 
