@@ -127,6 +127,9 @@ class Detector:
     def stream(self, channels: int, length: int | None = None, axes: Axes = UNKNOWN) -> Stream:
         return Stream(self.coding, self.network, self.backend, channels, length, axes)
 
+    def abreast(self, channels: int, count: int, axes: Axes) -> Abreast:
+        return Abreast(self.coding, self.network, self.backend, channels, count, axes)
+
     def judge(self, data: Array, mask: Flags | None = None, threads: int = 1, axes: Axes = UNKNOWN) -> Verdicts:
         """The verdicts on whole streams, (..., time, frequency)."""
         verdicts = np.empty(data.shape, np.uint8)
@@ -200,7 +203,7 @@ class Flagger:
             return detector.stream(self.n_channels, axes=self._axes)
         if not (count := math.prod(leading)):
             raise ValueError(f"the leading axes {leading} hold no stream; give at least one")
-        return Abreast(detector.coding, detector.network, detector.backend, self.n_channels, count, self._axes)
+        return detector.abreast(self.n_channels, count, self._axes)
 
     def _flags(self, stream: Stream | Abreast, rows: Array, mask: Flags | None, final: bool) -> Flags:
         if not self._leading:

@@ -35,8 +35,8 @@ def whole_vectors(count: int) -> int:
 
 
 def aligned_zeros(rows: int, columns: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """Zeros that start on a cache line."""
-    spare = np.zeros(rows * columns * np.dtype(dtype).itemsize + 64, np.uint8)
+    """Zeros that start on a cache line. `np.zeros` would not ask for huge pages, which large states need."""
+    spare = np.full(rows * columns * np.dtype(dtype).itemsize + 64, 0, np.uint8)
     return spare[-spare.ctypes.data % 64 :][: len(spare) - 64].view(dtype).reshape(rows, columns)
 
 

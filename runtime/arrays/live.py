@@ -63,23 +63,16 @@ class _Pooled:
 
 
 class _Alone:
-    """The baselines whose polarisations are each a stream. Those need not become ready in step with one another."""
+    """The baselines whose polarisations are each a stream."""
 
     def __init__(self, detector: Detector, count: int, band: Band) -> None:
-        self._streams, self._band = [detector.stream(band.channels, axes=band.axes) for _ in range(count)], band
-        self._ready = [np.zeros((0, band.channels), np.uint8)] * count
+        self._streams, self._protected = detector.abreast(band.channels, count, band.axes), band.protected
 
     def push(self, vis: Array, mask: Booleans | None, final: bool) -> list[Booleans]:
-        count, polarisations = vis.shape[1], vis.shape[3]
-        for k, (b, p) in enumerate(np.ndindex(count, polarisations)):
-            new = self._streams[k].push(
-                amplitudes(vis[:, b, :, p], None if mask is None else mask[:, b, :, p]), None, final
-            )
-            self._ready[k] = np.concatenate([self._ready[k], new])
-        times = min(map(len, self._ready))
-        verdicts = np.stack([each[:times] for each in self._ready]).reshape(count, polarisations, times, vis.shape[2])
-        self._ready = [each[times:] for each in self._ready]
-        return list(as_array_flags(verdicts, self._band.protected))
+        times, count, channels, polarisations = vis.shape
+        values = amplitudes(vis, mask).transpose(1, 3, 0, 2).reshape(count * polarisations, times, channels)
+        verdicts = self._streams.push(values, None, final)
+        return list(as_array_flags(verdicts.reshape(count, polarisations, *verdicts.shape[1:]), self._protected))
 
 
 class VisibilityFlagger:
