@@ -1,4 +1,4 @@
-"""The bundled detectors beside AOFlagger, a bare threshold, and a non-spiking network of the default's shape."""
+"""The bundled detectors beside AOFlagger and a bare threshold."""
 
 import functools
 import itertools
@@ -24,6 +24,7 @@ from observations.scenes import interference, scene
 from observations.scenes.mixed import Scene
 from observations.scenes.sky import DISPERSION_S, bell
 from observations.scores import Curve
+from sim.model import Model
 from spikeflag_base.arrays import Array, Booleans, Floats
 
 MODELS = ("default", "frugal")
@@ -32,21 +33,21 @@ _SCORES_HEADER = ["set", "flagger", "precision", "recall", "F1", "backend or set
 Flaggers = dict[str, tuple[list[Booleans], str]]  # flags, and how they were made
 
 
-def _whole(pairs: Iterable[Scene]) -> list[Case]:
+def whole(pairs: Iterable[Scene]) -> list[Case]:
     return [(image, truth, ~np.isnan(image)) for image, truth in pairs]
 
 
-def _flags(model: str, cases: Sequence[Case]) -> list[Booleans]:
+def flags_of(model: str | Model, cases: Sequence[Case]) -> list[Booleans]:
     return [spikeflag.flag(image, model, threads=1) for image, _, _ in cases]
 
 
 @functools.cache
-def _test_sets() -> dict[str, list[Case]]:
+def test_sets() -> dict[str, list[Case]]:
     faint = runpy.run_path(str(data_folder().parent / "faint_scenes.py"))["scene"]
     return {
-        "held-out kinds": _whole(scene("held-out", "test", 0, k, 256, 256) for k in range(96)),
-        "faint": _whole(map(faint, range(1000, 1024))),
-        "HERA": _whole(scene("hera", "test", 0, k, 512, 512) for k in range(160)),
+        "held-out kinds": whole(scene("held-out", "test", 0, k, 256, 256) for k in range(96)),
+        "faint": whole(map(faint, range(1000, 1024))),
+        "HERA": whole(scene("hera", "test", 0, k, 512, 512) for k in range(160)),
     }
 
 
@@ -60,7 +61,7 @@ def _compare(title: str, sets: dict[str, list[Case]], flaggers: Callable[[list[C
 
 
 def simulated() -> None:
-    _compare("spikeflag", _test_sets(), lambda cases: {f"`{m}`": (_flags(m, cases), "fast") for m in MODELS})
+    _compare("spikeflag", test_sets(), lambda cases: {f"`{m}`": (flags_of(m, cases), "fast") for m in MODELS})
 
 
 def simulated_peers() -> None:
@@ -68,7 +69,7 @@ def simulated_peers() -> None:
         shipped = [peers.flag(image) for image, _, _ in cases]
         return {"AOFlagger at its best": peers.best(cases), "AOFlagger as shipped": (shipped, "")}
 
-    _compare(f"AOFlagger {peers.VERSION}", _test_sets(), flaggers)
+    _compare(f"AOFlagger {peers.VERSION}", test_sets(), flaggers)
 
 
 def bare_threshold() -> None:
@@ -89,23 +90,7 @@ def bare_threshold() -> None:
         level = curves[k].best_threshold
         return {"bare threshold": ([x[:, k] > level for x in conditioned], f"{SAMPLE_SCORES[k]} > {level / 8:.1f}")}
 
-    _compare("Without a network", _test_sets(), flaggers)
-
-
-def non_spiking() -> None:
-    """This trains a network, which takes longer than training the default."""
-    from train import loop
-    from train.baselines import Baseline
-    from train.recipe import load_recipe
-
-    recipe = load_recipe("default").changed(spiking=False, training={"spike_cost": 0, "learning_rate": 0.005})
-    loop.train(recipe, path := work("default-non-spiking.pt"))
-    analog = Baseline.load(path, trust=True)
-
-    def flaggers(cases: list[Case]) -> Flaggers:
-        return {"non-spiking network": ([analog.scores(image) > analog.threshold for image, _, _ in cases], "torch")}
-
-    _compare("In floating point", _test_sets(), flaggers)
+    _compare("Without a network", test_sets(), flaggers)
 
 
 def other_hera() -> None:
@@ -113,9 +98,9 @@ def other_hera() -> None:
     if not (path := work("hera-simulator.npz")).exists():
         subprocess.run([sys.executable, "-I", Path(__file__).with_name("hera_simulator.py"), path], check=True)
     with np.load(path) as made:
-        sets = {f"hera_sim {made['version']}": _whole(zip(made["data"], made["mask"], strict=True))}
+        sets = {f"hera_sim {made['version']}": whole(zip(made["data"], made["mask"], strict=True))}
     models = (*MODELS, "paper-latency")
-    _compare("Other HERA scenes", sets, lambda cases: {f"`{m}`": (_flags(m, cases), "fast") for m in models})
+    _compare("Other HERA scenes", sets, lambda cases: {f"`{m}`": (flags_of(m, cases), "fast") for m in models})
 
 
 def _plain_sky(rng: np.random.Generator, envelope: Array) -> Floats:
@@ -130,9 +115,9 @@ def _plain_sky(rng: np.random.Generator, envelope: Array) -> Floats:
 def by_strength() -> None:
     rng = np.random.default_rng(2024)
     envelopes = [interference.draw(rng, interference.TRAINING_KINDS, 384, 384) for _ in range(48)]
-    cases, bins, rows = _whole((_plain_sky(rng, x), x > 0) for x in envelopes), np.digitize(envelopes, STRENGTHS), []
+    cases, bins, rows = whole((_plain_sky(rng, x), x > 0) for x in envelopes), np.digitize(envelopes, STRENGTHS), []
     for name in *MODELS, "AOFlagger at its best":
-        flags = _flags(name, cases) if name in MODELS else peers.best(cases)[0]
+        flags = flags_of(name, cases) if name in MODELS else peers.best(cases)[0]
         shares = np.bincount(bins.ravel(), np.ravel(flags)) / np.bincount(bins.ravel())
         rows.append([name, f"{shares[0]:.2%}", *(f"{share:.2f}" for share in shares[1:])])
     table("Recall by amplitude over the noise", ["", "false alarms", *(f"from {s:g}" for s in STRENGTHS)], rows)
@@ -197,9 +182,9 @@ def _background(image: Floats) -> tuple[Array, Booleans]:
     return deviation, ~(own | (own.mean(0) > 0.5))
 
 
-def _injected(images: list[Floats], samples: int) -> list[Case]:
+def _injected(images: list[Floats], samples: int, seed: int) -> list[Case]:
     """Exactly 4 deviations, in the shapes of the kinds that training never draws."""
-    rng, cases, backgrounds = np.random.default_rng(2026), [], [_background(image) for image in images[:48]]
+    rng, cases, backgrounds = np.random.default_rng(seed), [], [_background(image) for image in images[:48]]
     for k in range(int(np.clip(samples // images[0].size, 4, 48))):
         image, (deviation, scored) = images[k % len(images)], backgrounds[k % len(images)]
         truth = np.zeros(image.shape, bool)
@@ -210,7 +195,7 @@ def _injected(images: list[Floats], samples: int) -> list[Case]:
 
 
 @functools.cache
-def _real_cases() -> dict[str, list[Case]]:
+def real_cases(seed: int = 2026) -> dict[str, list[Case]]:
     """Of every file with a spectrum, 12 integrations and more than 4 bits."""
     found = {}
     for path in sorted((data_folder() / "radio").iterdir()):
@@ -221,14 +206,14 @@ def _real_cases() -> dict[str, list[Case]]:
             if len(np.unique(image[:512, image.shape[1] // 2])) > 16 or "fit" in path.name or len(image) < 64
         ]
         if images:
-            found[f"`{path.name[:22]}`"] = _injected(images, 2**20)
+            found[f"`{path.name[:22]}`"] = _injected(images, 2**20, seed)
     return found
 
 
 def real_backgrounds() -> None:
     rows = []
-    for name, cases in _real_cases().items():
-        found = [counts(cases, _flags(model, cases)) for model in MODELS]
+    for name, cases in real_cases().items():
+        found = [counts(cases, flags_of(model, cases)) for model in MODELS]
         rows.append([name, *(figure for each in found for figure in (each.recall, each.f1))])
     rows.append(["mean", *np.mean([row[1:] for row in rows], 0)])
     table("4 deviations on real files", ["file", *(f"{m} {x}" for m in MODELS for x in ("recall", "F1"))], rows)
@@ -236,7 +221,7 @@ def real_backgrounds() -> None:
 
 def real_backgrounds_peers() -> None:
     rows = []
-    for name, cases in _real_cases().items():
+    for name, cases in real_cases().items():
         flags, settings = peers.best(cases)
         rows.append([name, counts(cases, flags).recall, counts(cases, flags).f1, settings])
     table("AOFlagger at its best, on the same", ["file", "recall", "F1", "settings"], rows)
@@ -245,5 +230,5 @@ def real_backgrounds_peers() -> None:
 if __name__ == "__main__":
     main(
         simulated, other_hera, by_strength, sky, real_backgrounds,
-        simulated_peers, real_backgrounds_peers, bare_threshold, non_spiking,
+        simulated_peers, real_backgrounds_peers, bare_threshold,
     )  # fmt: skip

@@ -4,10 +4,12 @@
 environment of its own, and one that is not named is left out.
 """
 
+import functools
 import os
 import shutil
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,19 +77,20 @@ def _write_ms(path: Path, scene: arrays.ArrayScene) -> None:
 
 def _by_programs(observed: list[Observed], folder: Path) -> dict[str, list[Booleans]]:
     """Each peer with its default settings. Neither is let near the network or the user's home."""
-    (folder / "casaconfig.py").write_text(
+    (folder / "settings.py").write_text(
         "import casadata\nmeasurespath = casadata.datapath\n"
         "measures_auto_update = data_auto_update = telemetry_enabled = crashreporter_enabled = False\n"
     )
-    env = {"PATH": os.environ["PATH"], "HOME": str(folder), "CASASITECONFIG": str(folder / "casaconfig.py")}
+    env = {"PATH": os.environ["PATH"], "HOME": str(folder), "CASASITECONFIG": str(folder / "settings.py")}
     for k, each in enumerate(observed):
         _write_ms(folder / f"{k}.ms", each.scene)
-    found = {}
-    for name, variable in ("tricolour", "SPIKEFLAG_TRICOLOUR"), ("CASA's rflag", "SPIKEFLAG_CASA"):
+    found, run = {}, functools.partial(subprocess.run, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
+    for name, variable in ("CASA's rflag", "SPIKEFLAG_CASA"), ("tricolour", "SPIKEFLAG_TRICOLOUR"):
         if program := os.environ.get(variable):
             paths = [shutil.copytree(folder / f"{k}.ms", folder / f"{variable}{k}.ms") for k in range(len(observed))]
-            for words in [[path] for path in paths] if name == "tricolour" else [["-c", _CASA, *paths]]:
-                subprocess.run([program, *words], cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
+            calls = [[program, path] for path in paths] if name == "tricolour" else [[program, "-c", _CASA, *paths]]
+            with ThreadPoolExecutor() as pool:  # off a terminal, tricolour's progress bar holds each run for 5 minutes
+                list(pool.map(run, calls))
             found[name] = [telescopes.column(path).reshape(TIMES, -1, CHANNELS, 4) for path in paths]
     return found
 
