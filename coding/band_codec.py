@@ -19,7 +19,6 @@ from spikeflag_base.lanes import LANES, aligned_zeros, store, whole_vectors
 
 _SAMPLE, _SPECTRUM, _ROW, _BAND, _SWEEP, _QUANTISED = np.arange(len(at.GROUPS))
 _PART = 64  # channels whose scores are encoded while they are still in the nearest cache
-_FEW = 12  # channels; so few could all repeat by chance in data of one bit
 # Rows with data so far, rows conditioned (negative while running backwards), rows given, and the rows in each stream;
 # then whether the band has known lines, coarse quantisation and wide bands.
 _PROGRESS = np.dtype([(name, np.int64) for name in ("seen", "taken", "given", "length", "lines", "quantised", "bands")])
@@ -44,10 +43,7 @@ def _begin(m: _Memory, n: int, p: Tuning) -> None:
     progress = m.progress[0]
     tracker.begin(m.state, m.first, progress.seen, n, m.work, p)
     store(m.state, (at.NARROW, HALO), 1 / n)
-    frozen = progress.seen > 1 and n > _FEW  # with no noise at all, the band's ends are like the rest
     for f in range(n):
-        frozen &= m.state[at.QUANTUM, HALO + f] == np.inf
-    for f in range(n * (not frozen)):
         m.state[at.END, HALO + f] = 1 / min(f + 1, n - f)
     gain.begin(m.regions, m.band)
     sweeps.begin(m.pyramid)

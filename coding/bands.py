@@ -24,63 +24,63 @@ _RENAMED = {
     "smoulder": "variance_cusum",
 }
 _EDGES = {
-    "sample": [-6.7, -2.2, 1.2, 1.7, 2.3, 3.0, 4.0, 6.0, 26.0],
+    "sample": [-6.7, -2.58, 1.2, 1.7, 2.3, 3.0, 4.0, 6.0, 26.0],
     "neighbours": [-2.55, 1.8, 3.4],
     "recent": [1.0, 3.2],
     "lasting": [0.6, 1.5, 4.0],
     "next": [1.1, 2.3, 5.0],
-    "below": [1.0, 3.0],
+    "below": [1.0, 3.06],
     "above": [1.0, 3.0],
     "wide": [0.9, 2.3, 5.0],
     "area_before": [0.8, 3.5],
     "area_next": [0.9, 2.8],
     "track": [1.2, 3.0],
     "variance": [0.7, 2.2, 14.0],
-    "row_variance": [1.2, 3.0],
+    "row_variance": [1.2, 2.97],
     "standing": [0.4, 2.4],
-    "strength": [5.0],
-    "difference": [4.0, 52.0],
+    "strength": [6.06],
+    "difference": [4.0, 50.5],
     "baseline": [-4.0, 2.8],
-    "shared": [-2.8, 1.8, 4.0],
+    "shared": [-2.94, 2.12, 4.0],
     "past": [1.6, 3.0],
     "past_mean": [2.4, 4.5],
-    "area_lasting": [1.8, 6.0],
+    "area_lasting": [1.8, 5.61],
     "previous": [1.8],
     "following": [1.6, 3.5],
-    "noisy": [-0.35, 0.14, 0.5, 1.76],
+    "noisy": [-0.358, 0.14, 0.5, 1.76],
     "curvature": [-8.7, 5.0, 14.0],
     "depth": [4.0],
     "depth_share": [0.12, 0.7],
-    "quantised": [0.15, 0.42],
+    "quantised": [0.152, 0.332],
     "line": [0.5],
-    "wander": [2.0, 3.0, 5.0],
-    "faint": [5.0, 13.0],
+    "wander": [1.93, 3.0],
+    "faint": [5.36, 12.5],
     "faint_pair": [7.0, 15.0],
     "faint_four": [8.0, 16.5],
     "rise": [1.3, 2.2, 4.5],
-    "elevation": [2.8, 5.0, 20.0],
-    "brightness": [4.0, 20.0],
+    "elevation": [2.85, 5.0, 20.0],
+    "brightness": [4.12, 20.0],
     "redness": [1.3],
-    "waviness": [1.35, 2.0],
+    "waviness": [1.45, 2.4],
     "end": [0.1],
-    "hump": [0.7, 2.0, 6.0],
-    "hump_noise": [-0.45, 1.0],
-    "band_sharpness": [4.0, 10.0, 40.0],
+    "hump": [0.7, 2.0, 7.36],
+    "hump_noise": [-0.45, 1.11],
+    "band_sharpness": [4.0, 9.06, 40.0],
     "band_height": [4.0],
-    "band_ratio": [0.1, 0.5, 2.0],
+    "band_ratio": [0.1, 0.5, 2.23],
     "band_lift": [0.7],
     "band_cover": [0.45],
     "band_mismatch": [0.2, 0.6],
-    "band_gone": [0.3],
-    "narrow": [0.06, 0.3],
-    "ripple": [0.1],
+    "band_gone": [0.289],
+    "narrow": [0.06, 0.368],
+    "ripple": [0.0947],
     "common": [-3.0, -0.4, 0.4, 3.0],
-    "common_share": [-0.62],
-    "gain_step": [0.5],
+    "common_share": [-0.527],
+    "gain_step": [0.436],
     "gain_pace": [0.4, 2.0],
     "band_fill": [0.25, 0.55, 1.6],
-    "saturated": [5.5, 12.5],
-    "sweep": [0.38, 0.5, 0.65, 0.85],
+    "saturated": [5.5, 13.4],
+    "sweep": [1e-9, 0.38, 0.5, 0.65, 0.85],  # the first wire says that the axes allow sweeps at all
 }
 
 
@@ -111,6 +111,12 @@ class Bands(Settings):
     @property
     def wires(self) -> int:
         return count_wires(self.edges)
+
+    def wires_of(self, scores: list[str]) -> list[int]:
+        """The numbers of the wires that carry these scores."""
+        wanted = {choose(score, self.edges, "score of this model") for score in scores}
+        owners = [name for name, edges in self.edges.items() for _ in edges]
+        return [wire for wire, name in enumerate(owners) if name in wanted]
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from coding.bands import Bands
 from sim.model import load_model
 from train import fused
 from train.analog import AnalogNetwork
@@ -63,11 +64,24 @@ def _new_network(recipe: Recipe, task: Task) -> SpikingNetwork | AnalogNetwork:
     return network
 
 
+def _learn_only_from(network: torch.nn.Module, wires: list[int]) -> None:
+    """Let no gradient reach a parameter, but the first layer's weights from these input wires."""
+    first = network.get_parameter("blocks.0.synapse.weight")
+    for parameter in network.parameters():
+        if parameter.requires_grad:
+            free = torch.zeros_like(parameter)
+            if parameter is first:
+                free[:, wires] = 1
+            parameter.register_hook(free.mul)
+
+
 class Learner:
     def __init__(self, recipe: Recipe, task: Task, place: Place) -> None:
         self.place, self._training, self._task, self._on_card = place, recipe.training, task, place.name != "cpu"
         _keep_freed_memory()
         self.network = _new_network(recipe, task).to(place.device)
+        if recipe.training.only_scores and isinstance(task.coding, Bands):
+            _learn_only_from(self.network, task.coding.wires_of(recipe.training.only_scores))
         self._thinned: Thinned | None = None
         if recipe.thins and not self._on_card and isinstance(self.network, SpikingNetwork):
             self._thinned = Thinned(self.network, recipe.training.thinning)

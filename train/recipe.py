@@ -211,6 +211,7 @@ class Training(Settings):
     false_alarm_weight: float = Field(1.0, gt=0)  # what a false alarm costs, in misses
     spike_cost: float = Field(0.0, ge=0)  # added to the loss, times the share of hidden neurons that fire
     thinning: float = Field(0.0, ge=0)  # for `train.thinned`: errors under so many mean errors go back only by chance
+    only_scores: list[str] = Field(default_factory=list)  # change no weights but those from these scores' wires
     sharpness: float = Field(10.0, gt=0)  # a class's logit when its neurons fire in every step
 
     @model_validator(mode="after")
@@ -262,6 +263,10 @@ class Recipe(Settings):
             raise ValueError("scenes are for flagging; give a classifier files or a download")
         if self.training.own_paths and self.coding.kind != "patches" and not self.start:
             raise ValueError("own_paths is for the patches coding; remove it")
+        if self.training.only_scores:
+            if not (self.start and isinstance(self.coding, Bands)) or self.training.weight_decay:
+                raise ValueError("only_scores needs a start with the bands coding, and no weight_decay; remove it")
+            self.coding.wires_of(self.training.only_scores)
         for number, layer in zip(wiring_of(self.layers), self.layers, strict=True):
             if self.spiking and (used := layer.uses(_NOT_SPIKING) + ["lstm"] * (layer.kind == "lstm")):
                 raise ValueError(f"layer {number}: {used[0]} cannot be deployed; remove it, or set spiking = false")

@@ -2,14 +2,15 @@
 
 The band is cut into overlapping regions. A region's change is taken into the levels at once if it is gradual, which
 means no more than about twice as fast as in the last rows. A sudden change is left for the network to see. If it covers
-the whole band and stays, it is a step in the gain, and is taken in after all.
+the whole band and stays, it is a step in the gain, and is taken in after all. The channels of a transmitter's wide band
+have no say in a gradual change, or a satellite that fades in would drag the levels around it.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coding.conditioning import state as at
-from coding.conditioning.state import HALO, LOOK_AHEAD, RING
+from coding.conditioning.state import HALO, LOOK_AHEAD, RING, SHARP
 from coding.conditioning.tuning import Tuning
 from coding.conditioning.windows import median3, nine
 from spikeflag_base.arrays import Floats
@@ -87,10 +88,17 @@ def _relative_noise(s: Floats, n: int, count: int, region: int) -> np.float32:
 
 
 @kernel
-def _shares(s: Floats, x: Floats, n: int, regions: Records) -> np.float32:
+def _excess(s: Floats, x: Floats, f: int, skip_bands: bool) -> Floats:
+    """The sample less its level. With `skip_bands`, it is NaN in a wide band with sharp edges."""
+    in_band = load(s, (at.BAND_SHARPNESS, f)) > (SHARP if skip_bands else np.inf)
+    return where(in_band, np.nan, load(x, f - HALO) - load(s, (at.LEVEL, f)))
+
+
+@kernel
+def _shares(s: Floats, x: Floats, n: int, regions: Records, skip_bands: bool) -> np.float32:
     """Measure each region's change as a share of its level. Returns the mean of the noise over the level."""
     for f in range(HALO, HALO + n, LANES):
-        store(s, (_SHARE, f), (load(x, f - HALO) - load(s, (at.LEVEL, f))) / _shape(s, f))
+        store(s, (_SHARE, f), _excess(s, x, f, skip_bands) / _shape(s, f))
     mean = _F(0)
     for k in range(len(regions)):
         noise = _relative_noise(s, n, len(regions), k)
@@ -152,7 +160,7 @@ def follow(s: Floats, x: Floats, n: int, t: int, regions: Records, bands: Record
     """Take row `t`'s common mode into the levels, if it is gradual. Returns whether a sudden one covers the band."""
     band, count, slot = bands[0], len(regions), t % RING
     for f in range(HALO, HALO + n, LANES):
-        store(s, (_RESIDUAL, f), (load(x, f - HALO) - load(s, (at.LEVEL, f))) * load(s, (at.PER_NOISE, f)))
+        store(s, (_RESIDUAL, f), _excess(s, x, f, p.skip_bands != 0) * load(s, (at.PER_NOISE, f)))
     error = _F(max(REGION / n, 1) ** 0.5)  # of a region's mean, against that of a full region
     rate = max(p.gain_jitter_rate, _F(1) / (band.rows + _F(2))) * (abs(band.held) < 2)
     band.rows += 1
@@ -181,7 +189,7 @@ def follow(s: Floats, x: Floats, n: int, t: int, regions: Records, bands: Record
         return False
     if not (taken or sign):
         return False
-    noise, modest, share = _shares(s, x, n, regions), False, _F(0)
+    noise, modest, share = _shares(s, x, n, regions, p.skip_bands != 0 and not sign), False, _F(0)
     if sign:
         for k in range(count):
             share += regions[k].share / _F(known)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from coding.conditioning import state as at
-from coding.conditioning.state import HALO, ONE, RING
+from coding.conditioning.state import HALO, ONE, RING, TINY
 from coding.conditioning.tuning import Tuning
 from coding.conditioning.windows import mirror, running_median, sum4
 from spikeflag_base.arrays import Floats
@@ -12,7 +12,6 @@ from spikeflag_base.lanes import LANES, clip, load, magnitude, maximum, store, w
 
 _COMMON, _SIZE, _SCATTER = at.SCRATCH[:3]
 _PAST, _PAST_MEAN, _AREA_LASTING, _PREVIOUS, _FOLLOWING = at.FIRST_PAST_SCORE + np.arange(len(at.PAST_SCORES))
-_TINY = 1e-6  # keeps a mean that decays over invalid rows away from subnormal numbers, which are slow
 
 
 @kernel
@@ -46,5 +45,5 @@ def score_part(s: Floats, start: int, stop: int, t: int, out: Floats, first: int
         store(out, (_AREA_LASTING, column), (area + 0.38) * 6 * load(s, (at.PER_SHARED_NOISE, f)))
         store(out, (_PREVIOUS, column), load(s, (at.Z + (t + RING - 1) % RING, f)))
         store(out, (_FOLLOWING, column), load(s, (at.Z + (t + 1) % RING, f)))
-        store(s, (at.RECENT_PAST, f), mean + (clip(past, -3.0, 4.0) - mean) * 0.2 + _TINY)
-        store(s, (at.LASTING_AREA, f), area + (load(s, (at.BOX + t % RING, f)) - area) * (1 / 12) + _TINY)
+        store(s, (at.RECENT_PAST, f), mean + (clip(past, -3.0, 4.0) - mean) * 0.2 + TINY)
+        store(s, (at.LASTING_AREA, f), area + (load(s, (at.BOX + t % RING, f)) - area) * (1 / 12) + TINY)

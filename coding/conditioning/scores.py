@@ -6,7 +6,7 @@ Most are scaled so that white noise gives them unit deviation.
 import numpy as np
 
 from coding.conditioning import state as at
-from coding.conditioning.state import HALO, ONE, RING
+from coding.conditioning.state import HALO, ONE, RING, TINY
 from coding.conditioning.tuning import Tuning
 from coding.conditioning.windows import median3, sum4
 from spikeflag_base.arrays import Floats
@@ -19,7 +19,6 @@ from spikeflag_base.lanes import LANES, clip, load, magnitude, maximum, minimum,
 ) = at.FIRST_SAMPLE_SCORE + np.arange(len(at.SAMPLE_SCORES))  # fmt: skip
 # New evidence and excess variance are those of channels that were quiet. A number is how many channels are summed.
 _NEW, _NEW_4, _NEW_16, _EXCESS, _NEW_EXCESS, _NEW_EXCESS_4 = at.SCRATCH[:6]
-_TINY = 1e-6  # keeps a mean that decays over invalid rows away from subnormal numbers, which are slow
 
 
 @kernel
@@ -51,7 +50,7 @@ def score_part(s: Floats, start: int, stop: int, t: int, out: Floats, first: int
     b2, b1 = at.EVIDENCE + (t + 7) % RING, at.EVIDENCE + (t + 8) % RING
     for f in range(HALO + start, HALO + stop, LANES):
         column = first + f - HALO - start
-        z, evidence = load(s, (z_row, f)), load(s, (now, f)) + _TINY
+        z, evidence = load(s, (z_row, f)), load(s, (now, f)) + TINY
         per_red_noise, per_shared_noise = load(s, (at.PER_RED_NOISE, f)), load(s, (at.PER_SHARED_NOISE, f))
         lower = median3(load(s, (z_row, f - 2)), load(s, (z_row, f - 4)), load(s, (z_row, f - 6)))
         upper = median3(load(s, (z_row, f + 2)), load(s, (z_row, f + 4)), load(s, (z_row, f + 6)))
@@ -80,7 +79,7 @@ def score_part(s: Floats, start: int, stop: int, t: int, out: Floats, first: int
         ahead += load(s, (at.BOX + n3, f)) + load(s, (at.BOX + n4, f))
         store(out, (_AREA_BEFORE, column), area * 2.9 * per_shared_noise)
         store(out, (_AREA_NEXT, column), ahead * 0.55 * per_shared_noise)
-        store(s, (at.AREA, f), area + (load(s, (at.BOX + t % RING, f)) - area) * 0.25 + _TINY)
+        store(s, (at.AREA, f), area + (load(s, (at.BOX + t % RING, f)) - area) * 0.25 + TINY)
 
         track = where(z == z, -np.inf, -np.inf)
         for d in -1, 1:  # each line counts as much as its weaker half, so that crossing a carrier is no track
@@ -112,8 +111,8 @@ def score_part(s: Floats, start: int, stop: int, t: int, out: Floats, first: int
         variance_cusum = where(z == 0, variance_cusum, clip(variance_cusum + step, 0.0, p.variance_cusum_cap))
         store(s, (at.VARIANCE_CUSUM, f), variance_cusum)
         store(out, (_VARIANCE_CUSUM, column), variance_cusum)
-        store(s, (at.VARIANCE, f), variance + (load(s, (_EXCESS, f)) - variance) * 0.0625 + _TINY)
-        store(s, (at.STRENGTH, f), strength + (clip(magnitude(z), _TINY, 8.0) - strength) * 0.4)
+        store(s, (at.VARIANCE, f), variance + (load(s, (_EXCESS, f)) - variance) * 0.0625 + TINY)
+        store(s, (at.STRENGTH, f), strength + (clip(magnitude(z), TINY, 8.0) - strength) * 0.4)
         store(out, (_BASELINE, column), load(s, (at.BASELINE + t % RING, f)))
         store(out, (_SHARED, column), load(s, (at.SHARED + t % RING, f)) * 4.9 * per_shared_noise)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from coding.conditioning import state as at
 from coding.conditioning.medians import median_down
-from coding.conditioning.state import FEW_LEVELS, HALO, ONE, RING
+from coding.conditioning.state import FEW_LEVELS, HALO, ONE, RING, SHARP
 from coding.conditioning.tuning import Tuning
 from coding.conditioning.windows import mirror, sum4
 from spikeflag_base.arrays import Floats
@@ -87,7 +87,7 @@ def _triangle(s: Floats, row: int, f: int, stride: int) -> Floats:
 @kernel
 def measure(s: Floats, x: Floats, n: int, t: int, quantised: bool, p: Tuning) -> None:
     """Take row `t`: keep its scores and its evidence, and decide how much each sample may teach the tracker."""
-    slot = t % RING
+    slot, sharp = t % RING, SHARP if p.skip_bands else np.inf
     for f in range(HALO, HALO + n, LANES):
         sample = load(x, f - HALO)
         valid = sample == sample
@@ -120,6 +120,7 @@ def measure(s: Floats, x: Floats, n: int, t: int, quantised: bool, p: Tuning) ->
         usual = where(valid, clip((p.outlier - magnitude(own)) * p.outlier_fade, 0.0, 1.0), 0.0)
         store(s, (at.RESIDUAL, f), own)
         store(s, (at.WEIGHT, f), usual * maximum(calm, p.busy_own_weight))
+        usual = where(load(s, (at.BAND_SHARPNESS, f)) > sharp, 0.0, usual)  # a transmitter teaches no neighbour
         store(s, (at.WEIGHTED, f), clip(own, -3.0, 3.0) * usual * maximum(calm, p.busy_shared_weight))
         store(s, (_CLIPPED, f), clip(own, -3.0, 3.0))
 

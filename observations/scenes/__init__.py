@@ -1,5 +1,7 @@
 """Labelled scenes by kind, split and seed. The splits draw from separate streams, so they never overlap."""
 
+import functools
+
 import numpy as np
 
 from observations.scenes import faults, hera, mixed, shapes, varied
@@ -8,6 +10,7 @@ from observations.scenes.varied import CLEAN, FLAGGED, Annotated
 from spikeflag_base.extras import require
 from spikeflag_base.names import choose
 
+_THEMES = {"varied": None, "solar": "sun", "wide": "wide", "pulses": "sweeps"}  # with axes and finer labels
 KINDS = {
     "hera": hera.scene,
     "mixed": mixed.scene,
@@ -18,7 +21,9 @@ KINDS = {
     "plain": varied.plain_scene,
     "shapes": shapes.scene,
     "faults": faults.scene,
-    "solar": lambda rng, times, channels: varied.scene(rng, times, channels, "sun"),
+    **{kind: functools.partial(varied.scene, theme=theme) for kind, theme in _THEMES.items() if theme},
+    "fringes": faults.fringes_scene,
+    "dropouts": faults.dropouts_scene,
 }
 SPLITS = ("train", "validation", "test")
 MAX_SAMPLES = 2**26  # in one scene
@@ -43,8 +48,8 @@ def scene(kind: str, split: str, seed: int, index: int, times: int, channels: in
 
 def annotated(kind: str, split: str, seed: int, index: int, times: int, channels: int) -> Annotated:
     """The same scene with all that training can use. A `varied` one may have a single row or channel."""
-    if kind in ("varied", "solar"):
+    if kind in _THEMES:
         rng = _generator(kind, split, seed, index, max(times, 2), max(channels, 2))
-        return varied.annotated(rng, times, channels, "sun" if kind == "solar" else None)
+        return varied.annotated(rng, times, channels, _THEMES[kind])
     image, mask = scene(kind, split, seed, index, max(times, 2), max(channels, 2))
     return Annotated(image, np.where(mask, FLAGGED, CLEAN))

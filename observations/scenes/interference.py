@@ -129,7 +129,10 @@ def _pass(rng: np.random.Generator, times: int) -> NDArray[np.float32]:
 def wide_band(rng: np.random.Generator, times: int, channels: int) -> Envelope:
     """Television or a navigation satellite, over as much as 45% of the channels. Its peak is 1."""
     width = max(channels * (between(rng, 0.03, 0.45) if rng.random() < 0.6 else rng.uniform(0.08, 0.3)), 5)
-    distance = width / 2 - np.abs(np.arange(channels) - rng.uniform(0.3 * width, max(channels - 0.3 * width, width)))
+    centre = rng.uniform(0.3 * width, max(channels - 0.3 * width, width))
+    if rng.random() < 0.2:  # it runs off an end of the spectrum
+        centre = abs(rng.choice([0, channels]) - rng.uniform(0.2, 0.5) * width)
+    distance = width / 2 - np.abs(np.arange(channels) - centre)
     roll_off = between(rng, 0.005, 0.08) * width if rng.random() < 0.4 else 0.01
     spectrum = 0.5 + 0.5 * np.tanh(distance / roll_off)
     if rng.random() < 0.1:
@@ -138,7 +141,7 @@ def wide_band(rng: np.random.Generator, times: int, channels: int) -> Envelope:
         spectrum *= np.exp(rng.uniform(0, 0.6) * (np.cos(np.arange(channels) / between(rng, 0.05, 1) / width) - 1))
     if rng.random() < 0.1:
         spectrum *= np.exp(-rng.uniform(0, 1) * rng.random(channels))
-    on = _pass(rng, times) if rng.random() < 0.25 else switching(rng, times) if rng.random() < 0.75 else np.ones(times)
+    on = _pass(rng, times) if rng.random() < 0.35 else switching(rng, times) if rng.random() < 0.75 else np.ones(times)
     return np.outer(on, spectrum).astype(np.float32)
 
 

@@ -28,7 +28,18 @@ def scribble(rng: np.random.Generator, times: int, channels: int) -> Envelope:
     return np.asarray(trail * switching(rng, times)[:, None] * between(rng, 1.5, 12), np.float32)
 
 
-_KINDS = {kind: mean * 0.3 for kind, mean in interference.VARIED_KINDS.items()} | {cloud: 2.0, scribble: 1.2}
+def chatter(rng: np.random.Generator, times: int, channels: int) -> Envelope:
+    """Many brief packets of one size and strength, anywhere in a stretch of the band."""
+    rows, width, stretch = round(between(rng, 0.7, 3)), round(between(rng, 2, 12)), round(between(rng, 16, 160))
+    first, envelope = rng.integers(channels), np.zeros((times, channels), np.float32)
+    for _ in range(rng.poisson(between(rng, 0.01, 0.12) * times * stretch / (rows * width))):
+        t, f = rng.integers(times), first + rng.integers(stretch)
+        envelope[t : t + rows, f : f + width] = 1
+    return envelope * np.float32(between(rng, 1.8, 8))
+
+
+_KINDS = {kind: mean * 0.3 for kind, mean in interference.VARIED_KINDS.items()}
+_KINDS |= {cloud: 2.0, scribble: 1.2, chatter: 0.5}
 
 
 def _spectrometer(rng: np.random.Generator, times: int, channels: int) -> Image:

@@ -33,7 +33,27 @@ def pulses(rng: np.random.Generator, times: int, frequencies: Doubles, widest: f
     spectrum = np.exp(rng.choice([0, 0.2, 0.7]) * smooth_curve(rng, len(delay), between(rng, 0.03, 0.4) * len(delay)))
     if rng.random() < 0.2:
         spectrum *= bell((np.linspace(0, 1, len(delay)) - rng.random()) / rng.uniform(0.1, 0.4))
-    return np.asarray(pulse * spectrum * np.float32(between(rng, 1.5, 12 if rng.random() < 0.5 else 500)), np.float32)
+    height = between(rng, *[(1.5, 12), (1.5, 500), (100, 1e4)][rng.choice(3, p=[0.45, 0.35, 0.2])])
+    return np.asarray(pulse * spectrum * np.float32(height), np.float32)
+
+
+def _lanes(rng: np.random.Generator, times: int, down: Floats) -> Floats:
+    """A burst of type II: lanes that swell and sink over hundreds of rows, with brief spikes called herringbones."""
+    channels, t = len(down), np.arange(times, dtype=np.float32)[:, None]
+    sun = np.zeros((times, channels), np.float32)
+    for _ in range(rng.integers(1, 4)):
+        width = max(between(rng, 0.015, 0.15), 2.5 / channels)
+        wiggle = width * rng.uniform(0, 0.6) * smooth_curve(rng, times, between(rng, 10, 60))[:, None]
+        away = (down - rng.uniform(0.15, 0.85) - (t - times / 2) / between(rng, 1500, 2e4) - wiggle) / width
+        lane = bell(away) * bell((t - rng.uniform(0, times)) / between(rng, 40, 600)) * between(rng, 0.3, 1)
+        spikes = np.abs(smooth_curve(rng, times, between(rng, 0.7, 3))) * smooth_curve(rng, times, 15).clip(0)
+        sun += lane + lane.max(1, keepdims=True) * spikes[:, None] * between(rng, 0.03, 0.3) * bell(away / 1.5 + 0.5)
+    for _ in range(3):
+        lumps = np.outer(
+            smooth_curve(rng, times, between(rng, 3, 30)), smooth_curve(rng, channels, between(rng, 2, 20))
+        )
+        sun *= np.exp(np.float32(rng.uniform(0.03, 0.22)) * lumps)
+    return sun
 
 
 def solar_bursts(rng: np.random.Generator, times: int, frequencies: Doubles) -> Floats:
@@ -42,19 +62,13 @@ def solar_bursts(rng: np.random.Generator, times: int, frequencies: Doubles) -> 
     down = ((frequencies.max() - frequencies) / max(np.ptp(frequencies), 1)).astype(np.float32)
     centre, reach = rng.uniform(0.2, 0.9), rng.uniform(0.08, 0.4)
     sun = np.zeros((times, channels), np.float32)
-    if rng.random() < 0.6:
+    if rng.random() < 0.35:
         for _ in range(rng.integers(1, 8)):
             late = (t - rng.uniform(0, times) - rng.uniform(0, 40) * down**2) / (between(rng, 2, 14) * (0.7 + down))
             spectrum = bell((down - centre - rng.normal() * 0.08) / reach)
             sun += bell(np.where(late > 0, 0.6 * late, late)) * spectrum * between(rng, 0.15, 1)
     else:
-        sun += bell((down - centre) / reach - (t - times / 2) / between(rng, 100, 1000))
-        sun *= bell((t - rng.uniform(0, times)) / between(rng, 40, 400))
-        for _ in range(3):
-            lumps = np.outer(
-                smooth_curve(rng, times, between(rng, 4, 30)), smooth_curve(rng, channels, between(rng, 4, 20))
-            )
-            sun *= np.exp(np.float32(rng.uniform(0.05, 0.3)) * lumps)
+        sun += _lanes(rng, times, down)
     ripple = np.exp(between(rng, 0.02, 0.25) * smooth_curve(rng, channels, between(rng, 1, 8)))
     flicker = np.exp(between(rng, 0.01, 0.15) * smooth_curve(rng, times, between(rng, 0.7, 4)))
     return np.asarray(sun * np.outer(flicker, ripple) * np.float32(between(rng, 4, 120)), np.float32)

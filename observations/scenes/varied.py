@@ -13,8 +13,9 @@ from spikeflag_base.arrays import Booleans, Bytes, Doubles, Floats
 # `STRONG` is interference that does harm if even a little of it is missed.
 CLEAN, FLAGGED, UNSCORED, SKY, STRONG = np.arange(5, dtype=np.uint8)
 _STRONG = 8  # deviations
+_LONG = 1024  # rows, in which slow wander can show
 _LINES_HZ = (1420.406e6, 1420.406e6, 1665.402e6, 6668.519e6, 22235.08e6)
-_LEAST = 24  # rows and channels; a smaller scene is cut from one of this size
+LEAST = 24  # rows and channels; a smaller scene is cut from one of this size
 
 
 def is_flagged(labels: Bytes) -> Booleans:
@@ -95,7 +96,7 @@ def _wide_band(canvas: _Canvas) -> None:
     if shape[0].max() > 0.2 or rng.random() < 0.3:  # with no past, it must stand out from the bandpass
         height = max(height, canvas.level * (between(rng, 0.08, 5) if canvas.in_power else between(rng, 2, 10)))
         if shape[:, [0, -1]].max() > 0.3 or np.abs(np.diff(shape.max(0), 2)).max() < 0.01:  # one edge, or soft ones
-            height = max(height, canvas.level * between(rng, 5, 100))
+            height = max(height, canvas.level * between(rng, 5, 20 if rng.random() < 0.5 else 100))
     canvas.transmit(shape * np.float32(height), max(3, 0.003 * height))
 
 
@@ -157,6 +158,10 @@ def _quantised(canvas: _Canvas) -> Floats:
     rng, levels = canvas.rng, 2 ** canvas.rng.choice([1, 1, 2, 2, 2, 3, 4])
     step = {2: 1, 4: 0.98, 8: 0.6, 16: 0.35}[levels] * rng.uniform(0.8, 1.3)
     offsets = white_noise(rng, canvas.channels) * np.float32(rng.choice([0, 0.05, 0.15])) + rng.normal() * 0.1
+    if canvas.times >= _LONG:  # the levels of some channels creep, which does no harm
+        for _ in range(rng.integers(1, 5)):
+            creep = smooth_curve(rng, canvas.times, between(rng, 150, 900)) * np.float32(between(rng, 0.06, 0.22))
+            offsets = offsets + np.outer(creep, span(rng, canvas.channels, between(rng, 1, 4.4)))
     return np.clip(np.floor((canvas.image - canvas.level + offsets) / step + levels / 2), 0, levels - 1).astype(
         np.float32
     )
@@ -203,12 +208,12 @@ def annotated(rng: np.random.Generator, times: int, channels: int, theme: str | 
     theme = theme or rng.choice(
         ["wide", "sweeps", "sun", "line", "transit", "step", "dips"], p=[0.25, 0.25, 0.07, 0.09, 0.08, 0.08, 0.18]
     )
-    theme = "wander" if times >= 1024 else theme
-    few_bits = rng.random() < (0.3 if theme == "sweeps" else 0.12 if theme in ("wide", "dips", "wander") else 0)
+    theme = "wander" if times >= _LONG else theme
+    few_bits = rng.random() < (0.3 if theme in ("sweeps", "wander") else 0.12 if theme in ("wide", "dips") else 0)
     in_power = few_bits or theme == "wander" or rng.random() < (0.9 if theme in ("sweeps", "sun") else 0.55)
     steady = few_bits or theme == "wander" or rng.random() < (0.7 if theme in ("sweeps", "sun", "dips") else 0.35)
     timed = theme in ("sweeps", "sun") or (theme != "line" and rng.random() < 0.35)
-    canvas = _Canvas(rng, max(times, _LEAST), max(channels, _LEAST), steady, in_power, timed)
+    canvas = _Canvas(rng, max(times, LEAST), max(channels, LEAST), steady, in_power, timed)
     frequencies, integration = None, None
     if theme == "sweeps":
         frequencies, integration = _sweeps(canvas)
@@ -226,13 +231,13 @@ def annotated(rng: np.random.Generator, times: int, channels: int, theme: str | 
     if (theme == "dips" or rng.random() < 0.05) and canvas.level > 6:
         for _ in range(rng.integers(1, 4)):
             _dip(canvas)
-    if channels >= _LEAST and theme != "wander" and (theme == "wide" or rng.random() < 0.05):
+    if channels >= LEAST and theme != "wander" and (theme == "wide" or rng.random() < 0.05):
         for _ in range(1 + (rng.random() < 0.2)):
             _wide_band(canvas)
     if few_bits and rng.random() < 0.6:  # a few bits hide much of a burst, so there is more to learn
         rows = sum(span(rng, canvas.times, between(rng, 1, 5)) for _ in range(1 + canvas.times // 100))
         canvas.transmit(np.outer(rows, np.full(canvas.channels, between(rng, 3, 100), np.float32)))
-    if channels < _LEAST:  # so few samples would seldom hold a blip
+    if channels < LEAST:  # so few samples would seldom hold a blip
         blips = rng.random(canvas.image.shape) < between(rng, 0.002, 0.03)
         canvas.transmit(blips * np.float32(between(rng, 8, rng.choice([80, 1e5]))))
     if theme == "wander":

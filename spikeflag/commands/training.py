@@ -37,7 +37,7 @@ def simulate(
         str,
         Argument(
             metavar="KIND",
-            help="One stream: hera, hera-varied, mixed, varied, plain, held-out or clean. Or array, array-held-out.",
+            help="For one stream, such as mixed, varied, hera, held-out or clean. Or array, array-held-out.",
         ),
     ],
     output: Annotated[Path, Option("-o", "--output", help="A .npz of `data`, or an array's `vis`, and `mask`.")],

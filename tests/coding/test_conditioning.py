@@ -142,12 +142,14 @@ def test_the_tracker_spectrum_and_scores_equal_their_stages():
     both = Lockstep()
     for index in range(27):
         image, axes = stream(index)
+        if falls := index == 5:  # so that levels surely shift
+            image[20:, :30] -= 30 * np.nanstd(image[:, :30], 0)
         s, n, rows, work = started(image, axes)
         both.run(s, n, tracker.begin, lambda c: plain_tracker.begin(c, image[:16], P), rows, 16, n, work, RECORD)  # noqa: B023
         for t, (x, row) in enumerate(zip(image, rows, strict=True)):
             if t % 8 == 0:
                 quantised = refresh(both, s, n, t, index % 7 == 0)
-            if t % 8 == 7:
+            if t % 8 == 7 or falls:
                 observe(both, s, x, row, t, quantised, np.float32(t != 15))
             else:
                 tracker.observe(s, row, n, t, quantised, np.float32(1), RECORD)
@@ -169,7 +171,7 @@ def test_the_common_mode_equals_its_stage(channels):
     gains = (1 + 0.2 * (t >= 20)) * (1 + 0.5 * np.exp(-(((t - 60) / 6) ** 2))) * (1 + 3 * (abs(t - 40) < 2))
     gains /= 1 + 0.2 * (t >= 108)
     image = np.float32(
-        gains * np.linspace(1, 2, channels) * (50 + rng.normal(size=(120, channels)) * (1 + 2 * (abs(t - 92) < 10)))
+        gains * np.linspace(1, 2, channels) * (50 + rng.normal(size=(120, channels)) * (1 + 3 * (abs(t - 92) < 12)))
     )
     image[rng.random(image.shape) < 0.1] = np.nan
     both, (s, n, rows, work), (regions, band) = Lockstep(), started(image, Axes()), gain.new_regions(channels)
@@ -181,6 +183,7 @@ def test_the_common_mode_equals_its_stage(channels):
                 stage = lambda c: plain_gain.follow_noise(c, t, len(regions), twins[1])  # noqa: B023, E731
                 both.run(s, n, gain.follow_noise, stage, n, t, regions, band)
             spectrum.refresh(s, n, True, False, False, False, RECORD)
+            s[state.BAND_SHARPNESS, HALO + n // 5 : HALO + n // 3] = 20 * (t >= 56)
         stage = lambda c: plain_gain.follow(c, x, t, *twins, P)  # noqa: B023, E731
         sudden, wanted = both.run(s, n, gain.follow, stage, row, n, t, regions, band, RECORD)
         assert sudden == wanted

@@ -11,20 +11,6 @@ pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.parametrize("mode
 TIME, CHANNEL = np.ogrid[:300, :400]
 
 
-SHORTFALLS = {  # the right values stay in the tests, and these do not reach them yet
-    "test_a_satellite_that_fades_in[15-frugal": "0.6% of the data around a quick pass is flagged",
-    "test_blips_in_very_few_channels[30-1-frugal": "just over 0.5% of a single channel is flagged",
-    "test_blips_in_very_few_channels[1000000.0-1-frugal": "just over 0.5% of a single channel is flagged",
-}
-
-
-@pytest.fixture(autouse=True)
-def shortfall(request):
-    for start, reason in SHORTFALLS.items():
-        if request.node.name.startswith(start):
-            request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
-
-
 def power(seed, times=300, channels=400, level=200):
     return level + np.random.default_rng(seed).normal(size=(times, channels))
 
@@ -69,7 +55,7 @@ def test_crowded_carriers_keep_their_gaps(model, count, strength):
     assert flags[truth].mean() > 0.99 and flags[crowd & ~truth].mean() < 0.02
 
 
-@pytest.mark.parametrize(("rows", "left"), [(1, 0.5), (4, 0.9), (25, 0.01)])
+@pytest.mark.parametrize(("rows", "left"), [(1, 0.5), (4, 0.9), (25, 0.01), (70, 0.1)])
 def test_dips_and_dropouts(model, rows, left):
     truth = (TIME >= 140) & (140 + rows > TIME)
     assert_finds(spikeflag.flag(power(6) - 200 * (1 - left) * truth, model), truth)

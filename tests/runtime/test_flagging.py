@@ -113,16 +113,9 @@ def test_old_flags_do_not_grow():
         (np.ones((1, 1), np.uint8), 0),
     ],
 )
-def test_degenerate_input(data, share, model, request):
-    if model == "default" and data.shape == (1, 64):
-        request.applymarker(pytest.mark.xfail(reason="2 of the 64 channels of a single row are flagged", strict=True))
+def test_degenerate_input(data, share, model):
     assert spikeflag.flag(data, model).mean() == pytest.approx(share, abs=0.02)
     assert spikeflag.flag(data[:0], model).shape == data[:0].shape
-
-
-def short(value, reason):
-    """The right value stays in the test, and the default model does not reach it yet."""
-    return pytest.param(value, marks=pytest.mark.xfail(reason=reason, strict=True))
 
 
 @pytest.mark.parametrize("model", ["default", "frugal"])
@@ -138,7 +131,7 @@ def test_clean_fringes_survive(level):
     assert spikeflag.flag(noise(0, 256, 256) + 2**0.5 * level * fringes).mean() < 0.002
 
 
-@pytest.mark.parametrize("first", [short(0, "5% of the later rows are flagged"), 100])
+@pytest.mark.parametrize("first", [0, 100])
 def test_the_sky_after_a_carrier_that_lowered_it_survives(first):
     vis = noise(0, 400, 128) + 300
     vis[first : first + 60, 50:52] -= 100

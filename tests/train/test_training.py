@@ -65,7 +65,7 @@ def test_bundled_recipes_survive_saving(path, tmp_path):
 
 @pytest.mark.parametrize("name", ["default", "frugal", "array", "paper-latency", "fashion-mnist"])
 def test_bundled_models_came_from_their_recipes(name):
-    recipe = load_recipe("finish" if name == "default" else name)
+    recipe = load_recipe("finish" if name in ("default", "frugal") else name)
     made = recipe.changed(**load_model(name).training["recipe"])
     assert (made.changed(data={"files": []}).data, made.training) == (recipe.data, recipe.training)
     assert recipe.start or (made.layers, made.coding) == (recipe.layers, recipe.coding)
@@ -89,6 +89,7 @@ def test_a_windows_editors_recipe_equals_a_clean_one(small):
         ("features = 16", "features = 16\nbatch_norm = true", "layer 1: batch_norm cannot be deployed"),
         ("features = 8\n", "features = 9\n", "end in a dense layer with 8 features"),
         ('"dense"', '"conv"', "layer 1: a conv layer needs an image"),
+        ("steps =", 'only_scores = ["narrow"]\nsteps =', "only_scores needs a start"),
         ("mixed = 8", "held-out = 8", "no kind of training scene"),
     ],
 )
@@ -153,6 +154,18 @@ def test_fine_tuning_the_default_on_a_files_own_flags(cli):
     assert 0 < np.abs(before - after).max() <= 12
     assert cli.json("evaluate", "model.net", path)["f1"] > 0.9
     assert load_model("model.net").training["recipe"]["data"]["files"] == ["own.ms"]
+
+
+def test_only_the_weights_from_the_named_scores_change():
+    recipe = load_recipe("finish").model_copy(update={"start": "frugal"})
+    recipe = recipe.changed(data={"scenes": {"dropouts": 4}}, training={"steps": 8, "learning_rate": 0.1})
+    before, after = load_model("frugal"), loop.Run(recipe, device="cpu").finish().model()
+    pairs = zip(before.network.projections, after.network.projections, strict=True)
+    first, *later = (one.synapse.weight != two.synapse.weight for one, two in pairs)
+    assert np.flatnonzero(first.any((0, 2, 3))).tolist() == before.coding.wires_of(["common_share"])
+    assert not any(changed.any() for changed in later)
+    with pytest.raises(ValueError, match="did you mean 'narrow'"):
+        recipe.changed(training={"only_scores": ["narow"]})
 
 
 def bars(count, seed=0):

@@ -31,7 +31,7 @@ from train.tasks.crops import Crops, Example
 
 MAX_SAMPLES = 2**28  # held in memory; of files with more, a seeded share of the baselines or images is used
 SKY_WEIGHT = 2.0  # a false alarm on a signal from the sky costs so many on noise
-STRONG_WEIGHT = 2.5  # and a miss of strong interference so many of any other
+STRONG_WEIGHT = 2.0  # and a miss of strong interference so many of any other
 _FITTED_ON = 32  # images
 Same = TypeVar("Same", bound="FlaggingTask")
 

@@ -2,9 +2,18 @@
 
 import numpy as np
 
-from coding.conditioning.gain import BRIGHT, DROPOUT_ROWS, GROWTH_ROWS, MEMORY_ROWS, REGION, RISE_ROWS, STEP_ROWS, WHOLE
+from coding.conditioning.gain import (
+    BRIGHT,
+    DROPOUT_ROWS,
+    GROWTH_ROWS,
+    MEMORY_ROWS,
+    REGION,
+    RISE_ROWS,
+    STEP_ROWS,
+    WHOLE,
+)
 from coding.conditioning.reference.channels import Channels
-from coding.conditioning.state import RING
+from coding.conditioning.state import RING, SHARP
 from coding.conditioning.tuning import Tuning
 from spikeflag_base.arrays import Floats, Indices
 
@@ -58,7 +67,8 @@ def _returns(c: Channels, x: Floats, regions: np.recarray, band: np.record) -> b
 
 def follow(c: Channels, x: Floats, t: int, regions: np.recarray, band: np.record, p: Tuning) -> bool:
     members, now = _members(c.count, len(regions)), t % RING
-    change = np.array([centre(values, 3) for values in ((x - c.level) * c.per_noise)[members]])
+    outside = np.where(p.skip_bands & (c.band_sharpness > SHARP), np.nan, x - c.level)
+    change = np.array([centre(values, 3) for values in (outside * c.per_noise)[members]])
     known, regions.last, regions.change = np.isfinite(change).sum(), regions.change, np.nan_to_num(change)
     shape = np.maximum(np.abs(c.level + c.to_background), 2 / c.per_noise)
     noises = (1 / (shape * c.per_noise))[members[:, 4]].mean(1)
@@ -83,9 +93,8 @@ def follow(c: Channels, x: Floats, t: int, regions: np.recarray, band: np.record
     if band.memory and 0 < abs(band.held) < STEP_ROWS and _returns(c, x, regions, band):
         band.common[now] = band.share[now] = band.step[now] = 0
         return False
-    shares = np.nan_to_num(
-        [centre(v, 3 * noise) for v, noise in zip(((x - c.level) / shape)[members], noises, strict=True)]
-    )
+    relative = ((x - c.level if sign else outside) / shape)[members]
+    shares = np.nan_to_num([centre(values, 3 * noise) for values, noise in zip(relative, noises, strict=True)])
     share = shares.sum() / max(known, 1)
     modest = -0.6 < share < 1.3 if noises.mean() < 1 / 6 else abs(share) < 0.15
     grew = share > 0 and band.first < 0.35 * mean

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from coding.conditioning.reference.channels import Channels, mirrored
-from coding.conditioning.state import FEW_LEVELS, RING
+from coding.conditioning.state import FEW_LEVELS, RING, SHARP
 from coding.conditioning.tuning import Tuning
 from spikeflag_base.arrays import Floats
 
@@ -52,6 +52,7 @@ def measure(c: Channels, x: Floats, t: int, p: Tuning) -> None:
     inlier = valid * np.clip((p.outlier - np.abs(c.residual)) * p.outlier_fade, 0, 1)
     c.weight = inlier * np.maximum(calm, p.busy_own_weight)
     c.weighted = np.clip(c.residual, -3, 3) * inlier * np.maximum(calm, p.busy_shared_weight)
+    c.weighted = np.where(p.skip_bands & (c.band_sharpness > SHARP), 0, c.weighted)
 
 
 def shared_residual(c: Channels, t: int, p: Tuning) -> None:
