@@ -184,6 +184,7 @@ class Data(Settings):
     sizes: list[tuple[Count, Count]] = Field([(256, 256)], min_length=1)  # scenes' (times, channels), in turn
     # other sizes for some kinds of scene
     sizes_of: dict[str, Annotated[list[tuple[Count, Count]], Field(min_length=1)]] = Field(default_factory=dict)
+    axes_share: float = Field(0.0, ge=0, le=1)  # of the scenes with no frequencies and times, that are given some
     crop: tuple[Count, Count] = (32, 128)  # of a batch, for the bands coding
     shift: tuple[Margin, Margin] = (0, 0)  # move each training sample by up to so many places
     mirror: bool = False  # and reverse half of them along their width

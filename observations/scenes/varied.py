@@ -171,6 +171,14 @@ def _band(rng: np.random.Generator, channels: int, top_hz: float, share: float) 
     return np.linspace(top_hz, top_hz * (1 - share), channels)[:: rng.choice([-1, 1])]
 
 
+def with_slow_axes(rng: np.random.Generator, example: Annotated) -> Annotated:
+    """An interferometer's frequencies and times, far from any known line, for a scene that has none."""
+    if example.frequencies is not None:
+        return example
+    frequencies = _band(rng, example.image.shape[1], between(rng, 5e7, 1e9), rng.uniform(0.1, 0.7))
+    return example._replace(frequencies=frequencies, integration=between(rng, 2, 20))
+
+
 def _sweeps(canvas: _Canvas) -> tuple[Doubles | None, float | None]:
     """Pulses that sweep down are sky. Those that sweep up or not at all are not, and nor are any without axes."""
     rng, style = canvas.rng, canvas.rng.random()

@@ -169,16 +169,26 @@ def test_every_real_file_is_flagged(cli, data):
     assert all(each["new_share"] < 0.2 for each in figures)
 
 
-@pytest.mark.parametrize("name", ["zen.2458116.30448.HH.uvh5", "zen.2458043.40141.xx.HH.XRAA.uvh5"])
-def test_real_hera_flags_are_equal_on_lava_and_find_orbcomm(cli, data, name):
-    for backend in "fast", "lava":
-        cli("flag", data / "radio" / name, "-o", f"{backend}.npy", "--backend", backend)
-    flags = np.load("fast.npy")
-    assert np.array_equal(flags, np.load("lava.npy"))
+@pytest.mark.parametrize(
+    ("name", "some"), [("zen.2458116.30448.HH.uvh5", []), ("zen.2458043.40141.xx.HH.XRAA.uvh5", ["--antenna", "24&25"])]
+)
+def test_real_hera_flags_are_equal_on_lava_and_find_orbcomm(cli, data, name, some):
+    for backend in "fast", "lava":  # which takes minutes for the whole of the second file
+        cli("flag", data / "radio" / name, "-o", f"{backend}.npy", "--backend", backend, *some)
+    assert np.array_equal(np.load("fast.npy"), np.load("lava.npy")) and np.load("fast.npy").any()
+    cli("flag", data / "radio" / name, "-o", "all.npy")
+    flags = np.load("all.npy")
     with h5py.File(data / "radio" / name) as handle:
         mhz = handle["Header/freq_array"][()].ravel() / 1e6
     shares = flags.reshape(len(flags), len(mhz), -1).mean((0, 2))
     assert shares[abs(mhz - 137.5) < 0.6].max() > 0.5 and np.median(shares[(mhz > 152) & (mhz < 168)]) < 0.02
+
+
+@pytest.mark.parametrize("model", ["default", "frugal"])
+def test_the_humps_of_a_real_bandpass_are_kept_when_the_axes_are_known(cli, data, model):
+    for path in (data / "radio").glob("zen.2458099*"):
+        found = cli.json("flag", path, "-o", "flags.npy", "--model", model)["files"][0]
+        assert found["new"] < 0.01 * found["samples"]
 
 
 def test_real_flags_in_place_are_read_back_by_pyuvdata(cli, data):

@@ -18,7 +18,7 @@ from coding.conditioning.axes import Axes
 from coding.patches import Patches
 from coding.wires import Words, wires_of
 from observations import scenes
-from observations.scenes.varied import CLEAN, FLAGGED, SKY, STRONG, UNSCORED, Annotated, is_flagged
+from observations.scenes.varied import CLEAN, FLAGGED, SKY, STRONG, UNSCORED, Annotated, is_flagged, with_slow_axes
 from observations.scores import Curve
 from observations.sets.labelled import Image, labelled_groups
 from sim.direct import image_scores
@@ -78,7 +78,9 @@ class FlaggingTask:
             for sizes in [data.sizes_of.get(kind, data.sizes)]
             for index in range(count if split == "train" else max(round(count * data.validation_share), 1))
         )
-        for example in itertools.chain(itertools.starmap(Annotated, self._files.get(split, ())), drawn):
+        rng = np.random.default_rng(seed)
+        timed = (with_slow_axes(rng, each) if rng.random() < data.axes_share else each for each in drawn)
+        for example in itertools.chain(itertools.starmap(Annotated, self._files.get(split, ())), timed):
             yield example._replace(labels=np.where(np.isnan(example.image), UNSCORED, example.labels))
 
     def _split(self, split: str) -> Iterator[Annotated]:
