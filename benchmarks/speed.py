@@ -1,5 +1,6 @@
 """Ratios to AOFlagger and SLAYER, each measured in this one process on one core."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -83,7 +84,8 @@ def overheads() -> None:
         spikes = codec.push(image, True)
         weights = [projection.synapse.weight for projection in paper.network.projections]
         weights[0], weights[-1] = np.tile(weights[0], sizes[0] // 32), np.tile(weights[-1], (sizes[-1] // 32, 1))
-        network = chain((sizes[0],), [(Dense(weight), paper.network.neuron("1")) for weight in weights])
+        neuron = dataclasses.replace(paper.network.neuron("1"), bias=0)  # its zeros fit one width only
+        network = chain((sizes[0],), [(Dense(weight), neuron) for weight in weights])
         run, layout = Simulator(network, reset_every=codec.window), layout_of(network.input_shape)
         words, out, fresh = Packed(layout.pack(spikes), layout.shape), run.run(spikes), coding.codec(512)
 
