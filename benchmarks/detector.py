@@ -64,6 +64,19 @@ def simulated() -> None:
     _compare("spikeflag", test_sets(), lambda cases: {f"`{m}`": (flags_of(m, cases), "fast") for m in MODELS})
 
 
+def with_axes() -> None:
+    """As from an interferometer's file. What sweeps down quickly then counts as sky."""
+
+    def flag(image: Floats, model: str) -> Booleans:
+        hertz = np.linspace(120e6, 180e6, image.shape[1])
+        return spikeflag.flag(image, model, frequencies=hertz, integration=10.0, threads=1)
+
+    def flaggers(cases: list[Case]) -> Flaggers:
+        return {f"`{model}`": ([flag(image, model) for image, _, _ in cases], "fast") for model in MODELS}
+
+    _compare("With frequencies and times", test_sets(), flaggers)
+
+
 def simulated_peers() -> None:
     def flaggers(cases: list[Case]) -> Flaggers:
         shipped = [peers.flag(image) for image, _, _ in cases]
@@ -229,6 +242,6 @@ def real_backgrounds_peers() -> None:
 
 if __name__ == "__main__":
     main(
-        simulated, other_hera, by_strength, sky, real_backgrounds,
+        simulated, with_axes, other_hera, by_strength, sky, real_backgrounds,
         simulated_peers, real_backgrounds_peers, bare_threshold,
     )  # fmt: skip

@@ -80,7 +80,7 @@ _EDGES = {
     "gain_pace": [0.4, 2.0],
     "band_fill": [0.25, 0.55, 1.6],
     "saturated": [5.5, 13.4],
-    "sweep": [1e-9, 0.38, 0.5, 0.65, 0.85],  # the first wire says that the axes allow sweeps at all
+    "sweep": [0.25, 0.38, 0.5, 0.65, 0.85],
 }
 
 

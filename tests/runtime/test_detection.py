@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import spikeflag
+from observations.scenes import scene
 from observations.scenes.sky import DISPERSION_S, bell
 from tests.telescopes import noise
 
@@ -40,6 +41,12 @@ def test_a_satellite_that_fades_in(model, rows):
     envelope = 300 * bell((TIME - 170) / rows) * (abs(CHANNEL - 100) < 45)
     flags = spikeflag.flag(power(3) + envelope, model)
     assert flags[envelope > 8].mean() > 0.95 and flags[envelope < 0.1].mean() < 0.005
+
+
+def test_as_much_is_found_with_an_interferometers_axes_as_without(model):
+    images, truth = map(np.array, zip(*(scene("plain", "validation", 3, k, 384, 256) for k in range(12)), strict=True))
+    timed = spikeflag.flag(images, model, frequencies=np.linspace(120e6, 180e6, 256), integration=10.0)
+    assert timed[truth].mean() > spikeflag.flag(images, model)[truth].mean() - 0.015
 
 
 def test_a_passband_is_no_transmitter(model):

@@ -42,7 +42,8 @@ def test_plain_arrays_in_every_container(cli):
 
 def test_single_dish_formats_and_their_channel_masks(cli):
     values = (abs(sky(0)[0]) * 3 + 20).astype(np.uint8)
-    wanted = spikeflag.flag(values[:, ::-1])[:, ::-1]
+    hertz = 1e6 * (1500.0 - np.arange(values.shape[1]))[::-1]
+    wanted, untimed = (spikeflag.flag(values[:, ::-1], frequencies=hertz, integration=s)[:, ::-1] for s in (1e-3, None))
     assert np.array_equal(
         flags_of(cli, made.write_filterbank(Path("a.fil"), values), "--channel-mask", "k.txt"), wanted
     )
@@ -51,7 +52,7 @@ def test_single_dish_formats_and_their_channel_masks(cli):
     assert Path("k.txt").read_text() == "63\n"
     assert np.array_equal(flags_of(cli, made.write_psrfits(Path("b.fits"), values[:, None])), wanted)
     fits.writeto("c.fits", values.T, fits.Header({"CTYPE2": "FREQ", "CRVAL2": 1.5e9, "CDELT2": -1e6}))
-    assert np.array_equal(flags_of(cli, "c.fits"), wanted.T)
+    assert np.array_equal(flags_of(cli, "c.fits"), untimed.T)
     fits.writeto("d.fits", values)
     assert "--frequency-first or --time-first" in cli.refusal("flag", "d.fits")
 
