@@ -46,7 +46,7 @@ def test_a_satellite_that_fades_in(model, rows):
 def test_as_much_is_found_with_an_interferometers_axes_as_without(model):
     images, truth = map(np.array, zip(*(scene("plain", "validation", 3, k, 384, 256) for k in range(12)), strict=True))
     timed = spikeflag.flag(images, model, frequencies=np.linspace(120e6, 180e6, 256), integration=10.0)
-    assert timed[truth].mean() > spikeflag.flag(images, model)[truth].mean() - 0.015
+    assert timed[truth].mean() > spikeflag.flag(images, model)[truth].mean() - 0.01
 
 
 def test_a_passband_is_no_transmitter(model):
