@@ -58,7 +58,7 @@ _EDGES = {
     "faint_pair": [7.0, 15.0],
     "faint_four": [8.0, 16.5],
     "rise": [1.3, 2.2, 4.5],
-    "elevation": [2.85, 5.0, 20.0],
+    "elevation": [2.85, 6.25, 20.0],
     "brightness": [4.12, 20.0],
     "redness": [1.3],
     "waviness": [1.45, 2.4],

@@ -100,6 +100,7 @@ def waterfalls(
     for axis, title, image in zip(axes, titles, (values, kept), strict=True):
         picture = axis.imshow(image, vmin=low, vmax=high + 0.3 * (high - low) + (high == low), **scale, **style)
         axis.set(title=title, xlabel="channel" if in_channels else "frequency (MHz)")
+        axis.xaxis.set_major_locator(MaxNLocator(5, integer=in_channels))
     for colour, shares in (OLD, old), (NEW, flags - old):
         cover = np.sqrt(_shrunk(shares).clip(0, 1))[..., None]
         axes[1].imshow(np.concatenate([np.broadcast_to(to_rgb(colour), (*cover.shape[:2], 3)), cover], 2), **style)

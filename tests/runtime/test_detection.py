@@ -49,6 +49,10 @@ def test_as_much_is_found_with_an_interferometers_axes_as_without(model):
     assert timed[truth].mean() > spikeflag.flag(images, model)[truth].mean() - 0.01
 
 
+def test_short_narrow_streams_of_noise_are_kept(model):
+    assert spikeflag.flag(noise(16, 600, 40, 32), model).mean() < 0.0004
+
+
 def test_a_passband_is_no_transmitter(model):
     passband = 1e-3 + (abs(CHANNEL - 200) < 160) * np.exp(-CHANNEL / 300)
     assert spikeflag.flag(power(4) * passband, model).mean() < 0.01
