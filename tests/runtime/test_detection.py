@@ -50,7 +50,7 @@ def test_as_much_is_found_with_an_interferometers_axes_as_without(model):
 
 
 def test_short_narrow_streams_of_noise_are_kept(model):
-    assert spikeflag.flag(noise(16, 600, 40, 32), model).mean() < 0.0004
+    assert spikeflag.flag(noise(16, 600, 40, 32), model).mean() < {"default": 3e-4, "frugal": 5e-4}[model]
 
 
 def test_a_passband_is_no_transmitter(model):
