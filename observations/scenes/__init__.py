@@ -1,6 +1,7 @@
 """Labelled scenes by kind, split and seed. The splits draw from separate streams, so they never overlap."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from spikeflag_base.extras import require
 from spikeflag_base.names import choose
 
 _THEMES = {"varied": None, "solar": "sun", "wide": "wide", "pulses": "sweeps"}  # with axes and finer labels
-KINDS = {
+KINDS: dict[str, Callable[[np.random.Generator, int, int], Scene]] = {
     "hera": hera.scene,
     "mixed": mixed.scene,
     "held-out": mixed.held_out_scene,

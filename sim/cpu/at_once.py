@@ -81,7 +81,7 @@ def fire(
         for k in range(min(positions - start, U(64))):
             low, high = _input(ring, source, start + k, pitch, flips)
             slot = _slot(low, high)
-            new |= U((memo[slot] ^ low) | (memo[slot + U(1)] ^ high) != 0) << k
+            new |= U((memo[slot] ^ low) | (memo[slot + U(1)] ^ high) != 0) << U(k)
             _write(out, first + (start + k) * length, length, memo[slot + U(2)] ^ resting)
         while new:
             position, new = start + lowest_bit(new), new & (new - U(1))
